@@ -1,0 +1,243 @@
+//! What a client can ask for.
+
+use super::Client;
+use super::returns::Fingerprint;
+use crate::connection::Sender;
+use crate::connection::lane::Turn;
+use crate::method::*;
+use crate::{
+    ChannelId, CloseReason, Command, Content, DeliveryTag, Error, Fault, Instant, PublishId,
+    RequestId, Secret, Text, TextRef, Verdict,
+};
+
+impl Client {
+    /// Opens a channel. It takes commands at once; [`ChannelOpened`](super::Event::ChannelOpened)
+    /// follows.
+    pub fn open_channel(&mut self) -> Result<ChannelId, Error> {
+        self.check_open()?;
+        self.outbox.check_reserve().map_err(Error::local)?;
+        let number = self.channels.free_number(self.tuning.highest_channel());
+        let channel = self.channels.open(number.map_err(Error::local)?);
+        self.enter(channel, &ChannelOpen {}.into()).map(|_| channel)
+    }
+
+    /// Sends a method that has a reply: a declare, bind, purge, delete, qos, consume, cancel, get,
+    /// recover, flow, or a confirm or tx method.
+    ///
+    /// A channel has one request in flight at a time. Later ones wait their turn inside the core,
+    /// and the channel's commands go out in the order they were given.
+    ///
+    /// ```
+    /// # use amqp_sansio::{ChannelId, Client, Error, ExchangeKind, method::*};
+    /// # fn example(client: &mut Client, channel: ChannelId) -> Result<(), Error> {
+    /// client.request(channel, ExchangeDeclare::new("logs", ExchangeKind::Topic))?;
+    /// client.request(channel, QueueDeclare::new("errors"))?;
+    /// let bound = client.request(channel, QueueBind::new("errors", "logs", "#.error"))?;
+    /// // `Event::Reply { request, .. }` with `request == bound` says that all three succeeded.
+    /// # Ok(()) }
+    /// ```
+    pub fn request<'m>(
+        &mut self,
+        channel: ChannelId,
+        method: impl Into<Method<'m>>,
+    ) -> Result<RequestId, Error> {
+        let method = method.into();
+        if !method.expects_reply() {
+            return Err(Error::local(Fault::NoReply(method.kind())));
+        }
+        self.submit(channel, &method)
+    }
+
+    /// Sends a method with no regard for its reply: a no-wait request, an ack or nack with
+    /// `multiple`, or anything that [`request`](Self::request) takes.
+    ///
+    /// If the server refuses a no-wait request, it closes the channel.
+    pub fn send<'m>(
+        &mut self,
+        channel: ChannelId,
+        method: impl Into<Method<'m>>,
+    ) -> Result<(), Error> {
+        let method = method.into();
+        match Verdict::from_method(&method) {
+            Some((Verdict::Ack, delivery_tag, multiple)) => {
+                self.send_ack(channel, BasicAck { delivery_tag, multiple })
+            }
+            Some((verdict, tag, multiple)) => self.send_refusal(channel, verdict, tag, multiple),
+            None => self.submit(channel, &method).map(drop),
+        }
+    }
+
+    /// Publishes a message: all of it, or on an error nothing. In confirm mode it gives the id that
+    /// a later [`Confirmed`](super::Event::Confirmed) covers.
+    ///
+    /// ```
+    /// # use amqp_sansio::{ChannelId, Client, Content, Error, Properties, method::*};
+    /// # fn example(client: &mut Client, channel: ChannelId) -> Result<(), Error> {
+    /// client.publish(channel, &BasicPublish::new("", "jobs"), "a bare body")?;
+    ///
+    /// let properties = Properties::new().persistent();
+    /// let to = BasicPublish::new("logs", "db.error").mandatory(true);
+    /// client.publish(channel, &to, Content::new("disk full").properties(&properties))?;
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn publish<'c>(
+        &mut self,
+        channel: ChannelId,
+        method: &BasicPublish<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Option<PublishId>, Error> {
+        let sender = self.message_sender(channel, MethodKind::BasicPublish)?;
+        if sender.channel.paused {
+            return Err(Error::local(Fault::Paused));
+        }
+        publish(sender, method, &content.into())
+    }
+
+    /// Tells the server that a delivery is dealt with.
+    ///
+    /// Acks that are still in the output are folded into one where that covers nothing unsettled.
+    /// A tag that is settled already, or whose channel has closed, is refused and nothing is sent.
+    #[inline]
+    pub fn ack(&mut self, tag: DeliveryTag) -> Result<(), Error> {
+        self.send_ack(tag.channel, BasicAck { delivery_tag: tag.number, multiple: false })
+    }
+
+    /// Gives a delivery back to its queue with `basic.nack`, to be delivered again.
+    pub fn requeue(&mut self, tag: DeliveryTag) -> Result<(), Error> {
+        self.send(
+            tag.channel,
+            BasicNack { delivery_tag: tag.number, multiple: false, requeue: true },
+        )
+    }
+
+    /// Refuses a delivery for good with `basic.reject`. The server dead-letters or drops it.
+    pub fn reject(&mut self, tag: DeliveryTag) -> Result<(), Error> {
+        self.send(tag.channel, BasicReject { delivery_tag: tag.number, requeue: false })
+    }
+
+    /// Replaces the token that the connection logged in with. A refusal closes the connection.
+    pub fn update_secret<'s>(
+        &mut self,
+        secret: impl Into<Secret<'s>>,
+        reason: impl Into<Text<'s>>,
+    ) -> Result<RequestId, Error> {
+        let update = ConnectionUpdateSecret { new_secret: secret.into(), reason: reason.into() };
+        self.request(ChannelId::CONNECTION, update)
+    }
+
+    /// Why the server has stopped reading, while it has.
+    #[inline]
+    pub fn blocked(&self) -> Option<TextRef<'_>> {
+        self.role.blocked.as_ref().map(Text::view)
+    }
+
+    /// Passes on what a proxy's server role received, closes included.
+    ///
+    /// Publishes and deliveries keep their numbers only while every one is passed on, so after an
+    /// error the proxy must close the channel.
+    pub fn relay(
+        &mut self,
+        channel: ChannelId,
+        command: &Command<'_>,
+        now: Instant,
+    ) -> Result<(), Error> {
+        match command {
+            Command::Method(method) => match CloseReason::from_method(Side::Client, method) {
+                Some(reason) => self.relay_close(channel, reason, method.kind(), now),
+                None => self.send(channel, method.clone()),
+            },
+            Command::Message(message) => match message.method() {
+                Method::BasicPublish(method) => {
+                    let sender = self.message_sender(channel, MethodKind::BasicPublish)?;
+                    publish(sender, &method, &message.into()).map(drop)
+                }
+                other => Err(Error::local(Fault::UnexpectedMethod(other.kind()))),
+            },
+        }
+    }
+
+    fn submit(&mut self, channel: ChannelId, method: &Method<'_>) -> Result<RequestId, Error> {
+        use MethodKind::*;
+        let kind = method.kind();
+        let is_request = match kind {
+            ConnectionUpdateSecret => channel == ChannelId::CONNECTION,
+            // These have calls of their own, or are the core's to send.
+            ChannelOpen | ChannelClose | ChannelCloseOk | ChannelFlowOk | BasicCancelOk => false,
+            _ if kind.is_connection_class() || kind.has_content() => false,
+            _ => kind.is_sent_by(Side::Client) && channel != ChannelId::CONNECTION,
+        };
+        if !is_request {
+            return Err(Error::local(Fault::UnexpectedMethod(kind)));
+        }
+        self.enter(channel, method)
+    }
+
+    fn enter(&mut self, channel: ChannelId, method: &Method<'_>) -> Result<RequestId, Error> {
+        let Sender { channel, outbox, limits } = self.sender(channel)?;
+        let size = outbox.measure_method(method)?;
+        let request = channel.ledger.request(channel.id, method, limits).map_err(Error::local)?;
+        channel.own.recovering += usize::from(request.kind == MethodKind::BasicRecover);
+        let turn = if request.expects_reply { Turn::Request } else { Turn::NoWait };
+        channel.lane.send(outbox, turn, method, size);
+        Ok(request)
+    }
+
+    #[inline]
+    fn send_ack(&mut self, channel: ChannelId, mut ack: BasicAck) -> Result<(), Error> {
+        let Sender { channel, outbox, .. } = self.sender(channel)?;
+        outbox.check_reserve().map_err(Error::local)?;
+        let ledger = &mut channel.ledger;
+        let Some(tag) =
+            ledger.settle_known(ack.delivery_tag, ack.multiple).map_err(Error::local)?
+        else {
+            return Ok(());
+        };
+        ack.delivery_tag = tag;
+        let settled_below = match ledger.may_fold_acks() {
+            true => ledger.unsettled.first().unwrap_or(u64::MAX),
+            false => 0,
+        };
+        channel.lane.send_ack(outbox, ack, settled_below);
+        Ok(())
+    }
+
+    fn send_refusal(
+        &mut self,
+        channel: ChannelId,
+        verdict: Verdict,
+        tag: u64,
+        multiple: bool,
+    ) -> Result<(), Error> {
+        let Sender { channel, outbox, .. } = self.sender(channel)?;
+        let size = outbox.measure_method(&verdict.to_method(tag, multiple))?;
+        if let Some(tag) = channel.ledger.settle_known(tag, multiple).map_err(Error::local)? {
+            channel.lane.send(outbox, Turn::Any, &verdict.to_method(tag, multiple), size);
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn publish(
+    Sender { channel, outbox, limits }: Sender<'_, super::ClientRole>,
+    method: &BasicPublish<'_>,
+    content: &Content<'_>,
+) -> Result<Option<PublishId>, Error> {
+    let measured = outbox.measure_message(method, content)?;
+    let number = channel.ledger.publish(limits).map_err(Error::local)?;
+    if method.mandatory || method.immediate {
+        let returns = &mut channel.own.returns;
+        match number {
+            Some(number) => {
+                returns.expect(
+                    number,
+                    Fingerprint::of(&method.exchange, &method.routing_key, content),
+                );
+            }
+            None => returns.strays_possible = true,
+        }
+    }
+    channel.lane.send_message(outbox, measured, method, content);
+    Ok(number.map(|number| PublishId { channel: channel.id, number }))
+}

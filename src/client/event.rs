@@ -1,0 +1,241 @@
+use core::ops::RangeInclusive;
+
+use crate::method::*;
+use crate::{
+    ChannelId, CloseReason, Command, DeliveryTag, Error, Message, PublishId, ReplyCode, RequestId,
+    Text, TextRef,
+};
+
+/// What a client learns from the server.
+///
+/// Every request ends in one of `Reply`, `Fetched` and `Failed`, and every publish in confirm mode
+/// is in one `Confirmed`, whatever becomes of the channel or the connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The handshake is done, and channels can be opened.
+    Opened,
+    /// The server has opened the channel.
+    ChannelOpened(ChannelId),
+    /// A request has succeeded.
+    Reply {
+        /// Which one.
+        request: RequestId,
+        /// The server's answer.
+        method: Method<'a>,
+    },
+    /// A get has found a message. One that finds none ends in a `Reply` of `basic.get-empty`.
+    Fetched {
+        /// Which one.
+        request: RequestId,
+        /// The message.
+        delivery: Delivery<'a>,
+        /// How many more the queue has ready.
+        remaining: u32,
+    },
+    /// A request will get no reply, because its channel or the connection has ended.
+    Failed {
+        /// Which one.
+        request: RequestId,
+        /// The close, which is how a server refuses, or the connection's failure.
+        error: Error,
+    },
+    /// A message for a consumer.
+    Delivery(Delivery<'a>),
+    /// A mandatory message reached no queue. In confirm mode its `Confirmed` follows.
+    Returned(Returned<'a>),
+    /// Publishes have their outcome.
+    Confirmed(Confirmation),
+    /// The server has ended a consumer, perhaps because its queue was deleted.
+    Cancelled {
+        /// The consumer's channel.
+        channel: ChannelId,
+        /// The consumer's name.
+        consumer_tag: Text<'a>,
+    },
+    /// The server has paused or resumed publishing on a channel, and has been answered.
+    Flow {
+        /// The channel.
+        channel: ChannelId,
+        /// False while publishes are refused with [`Fault::Paused`](crate::Fault::Paused).
+        active: bool,
+    },
+    /// The server is short of a resource, for this reason, and has stopped reading.
+    Blocked(Text<'a>),
+    /// The server reads again.
+    Unblocked,
+    /// A channel has ended, and its consumers with it.
+    ChannelClosed {
+        /// The channel.
+        channel: ChannelId,
+        /// Who closed it, and why.
+        reason: CloseReason,
+    },
+    /// The connection has ended well. If it ends badly, `receive` gives an error instead.
+    Closed(CloseReason),
+}
+
+/// A message from a queue. It has all the methods of a [`Message`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery<'a> {
+    /// What to ack, nack or reject.
+    pub tag: DeliveryTag,
+    /// The message may have been delivered before.
+    pub redelivered: bool,
+    /// False if the server has forgotten the message already (`no_ack`), or has taken it back for a
+    /// `basic.recover`.
+    pub needs_ack: bool,
+    /// The message.
+    pub message: Message<'a>,
+}
+
+impl Delivery<'_> {
+    /// The consumer that it is for. Empty if a get fetched it.
+    #[inline]
+    pub fn consumer_tag(&self) -> TextRef<'_> {
+        self.message.label()
+    }
+
+    /// Copies the message if it is borrowed.
+    #[inline]
+    pub fn into_owned(self) -> Delivery<'static> {
+        let Self { tag, redelivered, needs_ack, message } = self;
+        Delivery { tag, redelivered, needs_ack, message: message.into_owned() }
+    }
+}
+
+/// A message that the server gave back. It has all the methods of a [`Message`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Returned<'a> {
+    /// The channel that it was published on.
+    pub channel: ChannelId,
+    /// In confirm mode, the oldest unconfirmed publish that it can be.
+    pub publish: Option<PublishId>,
+    /// Why: 312 if there was no route.
+    pub code: ReplyCode,
+    /// The message.
+    pub message: Message<'a>,
+}
+
+impl Returned<'_> {
+    /// Why, for people.
+    pub fn reply_text(&self) -> TextRef<'_> {
+        self.message.label()
+    }
+
+    /// Copies the message if it is borrowed.
+    pub fn into_owned(self) -> Returned<'static> {
+        let Self { channel, publish, code, message } = self;
+        Returned { channel, publish, code, message: message.into_owned() }
+    }
+}
+
+crate::connection::message::wraps_message!(Delivery, Returned);
+
+/// One outcome for a run of publishes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Confirmation {
+    /// The channel that they went on.
+    pub channel: ChannelId,
+    /// Their numbers. None of them has had an outcome before.
+    pub numbers: RangeInclusive<u64>,
+    /// What became of them.
+    pub outcome: Outcome,
+}
+
+impl Confirmation {
+    /// Whether this is the outcome of `publish`.
+    pub fn covers(&self, publish: PublishId) -> bool {
+        publish.channel == self.channel && self.numbers.contains(&publish.number)
+    }
+
+    /// Each of the publishes.
+    pub fn publishes(&self) -> impl Iterator<Item = PublishId> + use<> {
+        let channel = self.channel;
+        self.numbers.clone().map(move |number| PublishId { channel, number })
+    }
+}
+
+/// What became of a publish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The server has taken charge of it. Unless it was mandatory, it may have reached no queue.
+    Acked,
+    /// The server could not take it.
+    Nacked,
+    /// It was mandatory and reached no queue.
+    ///
+    /// A return carries no number, so it is matched by order and content. Where several unconfirmed
+    /// publishes fit, all of them get this outcome.
+    Returned,
+    /// The channel or the connection ended first. The server may or may not have the message.
+    Unknown(Error),
+}
+
+impl<'a> Event<'a> {
+    /// Copies whatever is borrowed from the input.
+    pub fn into_owned(self) -> Event<'static> {
+        match self {
+            Self::Opened => Event::Opened,
+            Self::ChannelOpened(channel) => Event::ChannelOpened(channel),
+            Self::Reply { request, method } => {
+                Event::Reply { request, method: method.into_owned() }
+            }
+            Self::Fetched { request, delivery, remaining } => {
+                Event::Fetched { request, delivery: delivery.into_owned(), remaining }
+            }
+            Self::Failed { request, error } => Event::Failed { request, error },
+            Self::Delivery(delivery) => Event::Delivery(delivery.into_owned()),
+            Self::Returned(returned) => Event::Returned(returned.into_owned()),
+            Self::Confirmed(confirmation) => Event::Confirmed(confirmation),
+            Self::Cancelled { channel, consumer_tag } => {
+                Event::Cancelled { channel, consumer_tag: consumer_tag.into_owned() }
+            }
+            Self::Flow { channel, active } => Event::Flow { channel, active },
+            Self::Blocked(reason) => Event::Blocked(reason.into_owned()),
+            Self::Unblocked => Event::Unblocked,
+            Self::ChannelClosed { channel, reason } => Event::ChannelClosed { channel, reason },
+            Self::Closed(reason) => Event::Closed(reason),
+        }
+    }
+
+    /// What a proxy passes to [`Server::relay`](crate::Server), with the channel that it came on.
+    /// Gives `None` for an event that the proxy's own client needs no word of.
+    pub fn into_command(self) -> Option<(ChannelId, Command<'a>)> {
+        let method = |channel, method| Some((channel, Command::Method(method)));
+        match self {
+            Self::Opened | Self::ChannelOpened(_) | Self::Failed { .. } => None,
+            Self::Reply { request, method: reply } => method(request.channel(), reply),
+            Self::Fetched { delivery, .. } | Self::Delivery(delivery) => {
+                Some((delivery.tag.channel, Command::Message(delivery.message)))
+            }
+            Self::Returned(returned) => {
+                Some((returned.channel, Command::Message(returned.message)))
+            }
+            Self::Confirmed(Confirmation { channel, numbers, outcome }) => {
+                // Only a `multiple` confirm makes a longer run, and then nothing lower is left.
+                let (delivery_tag, multiple) = (*numbers.end(), numbers.start() < numbers.end());
+                match outcome {
+                    Outcome::Unknown(_) => None,
+                    Outcome::Nacked => {
+                        method(channel, BasicNack { delivery_tag, multiple, requeue: false }.into())
+                    }
+                    _ => method(channel, BasicAck { delivery_tag, multiple }.into()),
+                }
+            }
+            Self::Cancelled { channel, consumer_tag } => {
+                method(channel, BasicCancel { consumer_tag, no_wait: true }.into())
+            }
+            Self::Flow { channel, active } => method(channel, ChannelFlow { active }.into()),
+            Self::Blocked(reason) => {
+                method(ChannelId::CONNECTION, ConnectionBlocked { reason }.into())
+            }
+            Self::Unblocked => method(ChannelId::CONNECTION, ConnectionUnblocked {}.into()),
+            Self::ChannelClosed { channel, reason } => Some(reason.into_command(channel)),
+            Self::Closed(reason) => Some(reason.into_command(ChannelId::CONNECTION)),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The client role: its configuration, commands and events.
+
+mod commands;
+mod config;
+mod event;
+mod handshake;
+mod inbound;
+mod returns;
+mod sasl;
+
+use alloc::boxed::Box;
+
+pub use config::ClientConfig;
+pub use event::{Confirmation, Delivery, Event, Outcome, Returned};
+pub use sasl::{Auth, AuthError, Mechanism};
+
+use crate::{Connection, Text};
+
+/// The client end of a connection. [`Connection`] describes how to drive it.
+pub type Client = Connection<ClientRole>;
+
+/// Makes a [`Connection`] a [`Client`].
+pub struct ClientRole {
+    /// Dropped, and its secrets with it, when the handshake is done.
+    handshake: Option<Box<handshake::Handshake>>,
+    blocked: Option<Text<'static>>,
+}
+
+impl core::fmt::Debug for ClientRole {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("ClientRole").finish_non_exhaustive()
+    }
+}

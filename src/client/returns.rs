@@ -1,0 +1,148 @@
+//! Ties returns to publishes.
+//!
+//! A return has no sequence number. It does come in the order of publishing, before its ack, and
+//! with the content. Where that leaves several candidates, all count as returned: a message sent
+//! twice is better than one believed delivered.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use core::hash::BuildHasher;
+use core::ops::RangeInclusive;
+
+use rustc_hash::FxBuildHasher;
+
+use super::Outcome;
+use crate::{Content, Value};
+
+#[derive(Clone, Copy)]
+pub(super) struct Fingerprint {
+    route: u64,
+    /// The route and the content.
+    whole: u64,
+}
+
+impl Fingerprint {
+    pub(super) fn of(exchange: &[u8], routing_key: &[u8], content: &Content<'_>) -> Self {
+        let properties = content.properties;
+        // RabbitMQ 4 sorts headers and rewrites tags, and every version removes BCC.
+        let headers =
+            properties.headers().unwrap_or_default().iter().filter(|(key, _)| *key != "BCC");
+        let headers = headers.fold(0u64, |sum, (key, value)| {
+            let scalar = (Value::as_i64(value), value.as_bool(), value.as_bytes());
+            sum.wrapping_add(FxBuildHasher.hash_one((key, scalar)))
+        });
+        let route = FxBuildHasher.hash_one((exchange, routing_key));
+        let ids = (properties.message_id(), properties.correlation_id());
+        Self { route, whole: FxBuildHasher.hash_one((route, headers, ids, content.body())) }
+    }
+}
+
+struct Candidate {
+    number: u64,
+    fingerprint: Fingerprint,
+    returned: bool,
+    confirmed: bool,
+}
+
+/// The unconfirmed mandatory publishes of one channel.
+#[derive(Default)]
+pub(super) struct Returns {
+    candidates: VecDeque<Candidate>,
+    confirmed: usize,
+    /// For a fingerprint that was returned, the numbers that the return may have meant. Marking each
+    /// at once would be quadratic when every message comes back.
+    suspects: BTreeMap<u64, RangeInclusive<u64>>,
+    /// The next return is for a later publish than this.
+    last_match: u64,
+    /// Returns for publishes from before confirm mode may still be on their way.
+    pub(super) strays_possible: bool,
+}
+
+impl Returns {
+    pub(super) fn expect(&mut self, number: u64, fingerprint: Fingerprint) {
+        self.candidates.push_back(Candidate {
+            number,
+            fingerprint,
+            returned: false,
+            confirmed: false,
+        });
+    }
+
+    /// Notes a return, and gives the oldest publish that it can be for.
+    pub(super) fn on_return(&mut self, returned: Fingerprint) -> Option<u64> {
+        let newest = self.candidates.back()?.number;
+        let start =
+            self.candidates.partition_point(|candidate| candidate.number <= self.last_match);
+        let matched = (self.candidates.range(start..))
+            .find(|candidate| !candidate.confirmed && candidate.fingerprint.whole == returned.whole)
+            .map(|candidate| candidate.number);
+        match matched {
+            Some(number) => {
+                self.last_match = number;
+                self.suspect(returned.whole, number..=newest);
+            }
+            None if self.strays_possible => {}
+            // The broker has changed the message, as a plugin that adds a header does.
+            None => self.suspect(returned.route, 0..=newest),
+        }
+        matched
+    }
+
+    fn suspect(&mut self, fingerprint: u64, numbers: RangeInclusive<u64>) {
+        let known = self.suspects.entry(fingerprint).or_insert(numbers.clone());
+        *known = *known.start()..=*numbers.end();
+        if self.suspects.len() > self.candidates.len() {
+            let suspects = core::mem::take(&mut self.suspects);
+            for candidate in &mut self.candidates {
+                candidate.returned = candidate.is_returned(&suspects);
+            }
+        }
+    }
+
+    /// Gives `report` a run of confirmed publishes, split where some were returned.
+    #[inline]
+    pub(super) fn on_confirm(
+        &mut self,
+        run: RangeInclusive<u64>,
+        outcome: &Outcome,
+        mut report: impl FnMut(RangeInclusive<u64>, Outcome),
+    ) {
+        self.strays_possible = false;
+        let (mut next, last) = run.into_inner();
+        if !self.candidates.is_empty() {
+            let start = self.candidates.partition_point(|candidate| candidate.number < next);
+            for candidate in self.candidates.range_mut(start..).take_while(|c| c.number <= last) {
+                candidate.confirmed = true;
+                self.confirmed += 1;
+                if *outcome != Outcome::Nacked && candidate.is_returned(&self.suspects) {
+                    if next < candidate.number {
+                        report(next..=candidate.number - 1, outcome.clone());
+                    }
+                    report(candidate.number..=candidate.number, Outcome::Returned);
+                    next = candidate.number + 1;
+                }
+            }
+            self.forget_confirmed();
+        }
+        if next <= last {
+            report(next..=last, outcome.clone());
+        }
+    }
+
+    fn forget_confirmed(&mut self) {
+        if 2 * self.confirmed >= self.candidates.len() {
+            self.candidates.retain(|candidate| !candidate.confirmed);
+            self.confirmed = 0;
+        }
+        if self.candidates.is_empty() {
+            self.suspects.clear();
+        }
+    }
+}
+
+impl Candidate {
+    fn is_returned(&self, suspects: &BTreeMap<u64, RangeInclusive<u64>>) -> bool {
+        let is_suspect =
+            |key| suspects.get(&key).is_some_and(|numbers| numbers.contains(&self.number));
+        self.returned || is_suspect(self.fingerprint.whole) || is_suspect(self.fingerprint.route)
+    }
+}

@@ -1,0 +1,100 @@
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+
+use crate::wire::{PropertiesRef, TextRef};
+
+/// The properties and the body of a message to send.
+///
+/// Wherever content is taken, a bare body will do, and so will a received
+/// [`&Message`](crate::Message). A large owned body is queued without a copy.
+///
+/// ```
+/// use amqp_sansio::{Content, Properties};
+///
+/// let properties = Properties::new().with_content_type("text/plain");
+/// let content = Content::new("Hello").properties(&properties);
+/// assert_eq!(content.body(), b"Hello");
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Content<'a> {
+    pub(crate) properties: PropertiesRef<'a>,
+    pub(crate) body: Body<'a>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Body<'a> {
+    Borrowed(&'a [u8]),
+    Shared(Bytes),
+}
+
+impl Default for Body<'_> {
+    fn default() -> Self {
+        Self::Borrowed(&[])
+    }
+}
+
+impl core::fmt::Debug for Body<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "<{} bytes>", self.as_slice().len())
+    }
+}
+
+impl Body<'_> {
+    #[inline]
+    pub(crate) fn as_slice(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(body) => body,
+            Self::Shared(body) => body,
+        }
+    }
+}
+
+impl<'a> Content<'a> {
+    /// A body with no properties.
+    #[inline]
+    pub fn new(body: impl Into<Self>) -> Self {
+        body.into()
+    }
+
+    /// Sets the properties.
+    #[must_use]
+    #[inline]
+    pub fn properties(mut self, properties: impl Into<PropertiesRef<'a>>) -> Self {
+        self.properties = properties.into();
+        self
+    }
+
+    /// The body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        self.body.as_slice()
+    }
+}
+
+macro_rules! bodies {
+    ($($($type:ty),* => |$body:ident| $convert:expr;)*) => {$($(
+        impl<'a> From<$type> for Content<'a> {
+            #[inline]
+            fn from($body: $type) -> Self {
+                Self { properties: PropertiesRef::default(), body: $convert }
+            }
+        }
+    )*)*};
+}
+
+bodies! {
+    &'a [u8], &'a Vec<u8> => |body| Body::Borrowed(body);
+    &'a str, &'a String, TextRef<'a> => |body| Body::Borrowed(body.as_bytes());
+    Bytes => |body| Body::Shared(body);
+    &'a Bytes => |body| Body::Shared(body.clone());
+    Vec<u8>, String => |body| Body::Shared(body.into());
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Content<'a> {
+    #[inline]
+    fn from(body: &'a [u8; N]) -> Self {
+        body.as_slice().into()
+    }
+}

@@ -1,0 +1,266 @@
+//! The rules of an open channel, written once for both roles.
+//!
+//! The ledger sees what the client sends and what the server sends, and does not know which side is
+//! local. Each entry is checked before it is made, so a refused one changes nothing.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+
+use super::consumers::Consumers;
+use super::tag_set::TagSet;
+use crate::wire::{Method, MethodKind, Text};
+use crate::{ChannelId, Fault, Limit, Limits, RequestId};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Mode {
+    #[default]
+    Plain,
+    Confirm,
+    Transactional,
+}
+
+/// A request that awaits its reply.
+pub(crate) struct Pending {
+    pub(crate) id: RequestId,
+    /// The queue's name or the consumer's tag, where the reply repeats it.
+    pub(crate) name: Text<'static>,
+    /// `no_ack`, or a flow's `active`.
+    pub(crate) flag: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub(crate) requests: VecDeque<Pending>,
+    last_request: u64,
+    pub(crate) consumers: Consumers,
+    pub(crate) mode: Mode,
+    pub(crate) unconfirmed: TagSet,
+    pub(crate) last_publish: u64,
+    pub(crate) unsettled: TagSet,
+    pub(crate) last_delivery: u64,
+    /// What a rollback makes unsettled again.
+    settled_in_transaction: Vec<RangeInclusive<u64>>,
+    /// The sides may disagree on what is unsettled, so a `multiple` ack might cover too much.
+    in_doubt: bool,
+}
+
+impl Ledger {
+    /// Enters a client's method that is neither a publish nor a settlement.
+    pub(crate) fn request(
+        &mut self,
+        channel: ChannelId,
+        method: &Method<'_>,
+        limits: &Limits,
+    ) -> Result<RequestId, Fault> {
+        let expects_reply = method.expects_reply();
+        if expects_reply {
+            Limit::Requests.admit(self.requests.len(), limits.max_requests)?;
+        }
+        let (mut name, mut flag) = (&[][..], false);
+        match method {
+            Method::QueueDeclare(declare) => name = &declare.queue,
+            Method::ChannelFlow(flow) => flag = flow.active,
+            Method::BasicGet(get) => flag = get.no_ack,
+            Method::BasicConsume(consume) => {
+                (name, flag) = (&consume.consumer_tag, consume.no_ack);
+                if consume.no_wait && name.is_empty() {
+                    return Err(Fault::ConsumerTagRequired);
+                }
+                self.consumers.claim(name, limits.max_consumers)?;
+                if consume.no_wait {
+                    self.consumers.start(name, consume.no_ack);
+                }
+            }
+            Method::BasicCancel(cancel) if cancel.no_wait => {
+                self.abort_consumer(&cancel.consumer_tag)
+            }
+            Method::BasicCancel(cancel) => {
+                name = &cancel.consumer_tag;
+                self.consumers.release(name);
+            }
+            Method::BasicRecover(_) | Method::BasicRecoverAsync(_) => {
+                self.unsettled = TagSet::default();
+                self.in_doubt = true;
+            }
+            Method::ConfirmSelect(_) => self.select(Mode::Confirm)?,
+            Method::TxSelect(_) => self.select(Mode::Transactional)?,
+            Method::TxCommit(_) => drop(self.end_transaction()?),
+            Method::TxRollback(_) => {
+                self.end_transaction()?
+                    .into_iter()
+                    .flatten()
+                    .for_each(|t| self.unsettled.insert(t));
+            }
+            _ => {}
+        }
+        let id = self.next_request(channel, method.kind(), expects_reply);
+        if expects_reply {
+            self.requests.push_back(Pending { id, name: name.to_vec().into(), flag });
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn next_request(
+        &mut self,
+        channel: ChannelId,
+        kind: MethodKind,
+        expects_reply: bool,
+    ) -> RequestId {
+        self.last_request += 1;
+        RequestId { channel, serial: self.last_request, kind, expects_reply }
+    }
+
+    /// A consume that is still unanswered must not bring the consumer back.
+    pub(crate) fn abort_consumer(&mut self, tag: &[u8]) {
+        let is_starting =
+            |pending: &Pending| pending.id.kind == MethodKind::BasicConsume && pending.name == *tag;
+        if self.requests.iter().any(is_starting) {
+            self.consumers.release(tag);
+        } else {
+            self.consumers.abort(tag);
+        }
+    }
+
+    /// The request that a server's method of this kind would answer.
+    pub(crate) fn awaiting(&self, reply: MethodKind) -> Result<&Pending, Fault> {
+        let oldest = self.requests.front();
+        let answered = oldest.filter(|pending| pending.id.kind.replies().contains(&reply));
+        answered.ok_or(Fault::UnexpectedMethod(reply))
+    }
+
+    /// Enters a server's reply that has no content.
+    pub(crate) fn reply(&mut self, method: &Method<'_>) -> Result<RequestId, Fault> {
+        let &Pending { id, flag, .. } = self.awaiting(method.kind())?;
+        let name = self.requests.pop_front().map(|pending| pending.name).unwrap_or_default();
+        match method {
+            Method::BasicConsumeOk(ok) => {
+                let tag = if name.is_empty() { &ok.consumer_tag } else { &name };
+                self.consumers.start(tag, flag);
+                let is_stopping = |pending: &Pending| pending.name == *tag;
+                if !self.consumers.is_claimed(tag) && !self.requests.iter().any(is_stopping) {
+                    self.consumers.abort(tag);
+                }
+            }
+            Method::BasicCancelOk(_) => self.consumers.stop(&name),
+            _ => {}
+        }
+        Ok(id)
+    }
+
+    /// Enters a get-ok, and tells whether its message needs an ack.
+    pub(crate) fn fetch(&mut self, tag: u64, limits: &Limits) -> Result<(RequestId, bool), Fault> {
+        let &Pending { id, flag: no_ack, .. } = self.awaiting(MethodKind::BasicGetOk)?;
+        self.deliver(tag, !no_ack, limits)?;
+        self.requests.pop_front();
+        Ok((id, !no_ack))
+    }
+
+    #[inline]
+    pub(crate) fn deliver(
+        &mut self,
+        tag: u64,
+        needs_ack: bool,
+        limits: &Limits,
+    ) -> Result<(), Fault> {
+        if needs_ack {
+            Limit::Outstanding.admit(self.unsettled.len(), limits.max_outstanding)?;
+            self.unsettled.insert(tag);
+        }
+        if tag > self.last_delivery {
+            self.last_delivery = tag;
+        } else {
+            self.in_doubt = true;
+        }
+        Ok(())
+    }
+
+    /// Enters an ack, nack or reject, and gives `each` the runs of tags that it settles.
+    #[inline]
+    pub(crate) fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        mut each: impl FnMut(RangeInclusive<u64>),
+    ) -> Result<(), Fault> {
+        let known = take(&mut self.unsettled, tag, multiple, |run| {
+            if self.mode == Mode::Transactional {
+                remember(&mut self.settled_in_transaction, run.clone());
+            }
+            each(run);
+        });
+        if known { Ok(()) } else { Err(Fault::UnknownDeliveryTag(tag)) }
+    }
+
+    /// Enters a settlement that is about to be sent, and gives the tag to send, if any.
+    ///
+    /// "All" becomes the last known tag, or it would also settle deliveries that are still in flight.
+    #[inline]
+    pub(crate) fn settle_known(&mut self, tag: u64, multiple: bool) -> Result<Option<u64>, Fault> {
+        let tag = if multiple && tag == 0 { self.unsettled.last() } else { Some(tag) };
+        tag.map(|tag| self.settle(tag, multiple, drop).map(|()| tag)).transpose()
+    }
+
+    /// Whether acks may be merged into a `multiple` one.
+    #[inline]
+    pub(crate) fn may_fold_acks(&self) -> bool {
+        self.mode != Mode::Transactional && !self.in_doubt
+    }
+
+    /// Enters a publish, and gives its number in confirm mode.
+    #[inline]
+    pub(crate) fn publish(&mut self, limits: &Limits) -> Result<Option<u64>, Fault> {
+        if self.mode != Mode::Confirm {
+            return Ok(None);
+        }
+        Limit::Outstanding.admit(self.unconfirmed.len(), limits.max_outstanding)?;
+        self.last_publish += 1;
+        self.unconfirmed.insert(self.last_publish);
+        Ok(Some(self.last_publish))
+    }
+
+    fn select(&mut self, mode: Mode) -> Result<(), Fault> {
+        if self.mode != Mode::Plain && self.mode != mode {
+            return Err(Fault::ModeConflict);
+        }
+        self.mode = mode;
+        Ok(())
+    }
+
+    fn end_transaction(&mut self) -> Result<Vec<RangeInclusive<u64>>, Fault> {
+        if self.mode != Mode::Transactional {
+            return Err(Fault::NotTransactional);
+        }
+        Ok(core::mem::take(&mut self.settled_in_transaction))
+    }
+}
+
+fn remember(runs: &mut Vec<RangeInclusive<u64>>, run: RangeInclusive<u64>) {
+    match runs.last_mut() {
+        Some(last) if last.end().checked_add(1) == Some(*run.start()) => {
+            *last = *last.start()..=*run.end();
+        }
+        _ => runs.push(run),
+    }
+}
+
+/// Removes what an ack or a nack names, unless its tag is not outstanding. Zero with `multiple`
+/// names everything.
+#[inline]
+pub(crate) fn take(
+    outstanding: &mut TagSet,
+    tag: u64,
+    multiple: bool,
+    mut each: impl FnMut(RangeInclusive<u64>),
+) -> bool {
+    if !multiple {
+        return outstanding.remove(tag).then(|| each(tag..=tag)).is_some();
+    }
+    if tag != 0 && !outstanding.contains(tag) {
+        return false;
+    }
+    while let Some(run) = outstanding.pop_run(if tag == 0 { u64::MAX } else { tag }) {
+        each(run);
+    }
+    true
+}

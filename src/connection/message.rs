@@ -1,0 +1,286 @@
+//! A received message: one run of bytes, and where its parts lie in it.
+
+use alloc::borrow::Cow;
+use alloc::vec::Vec;
+use core::fmt;
+
+use bytes::Bytes;
+
+use super::content::Body;
+use crate::method::{BasicDeliver, BasicGetOk, BasicPublish, BasicReturn};
+use crate::wire::codec::{Encode, Reader, Writer};
+use crate::wire::{DecodeError, EncodeError, Method, MethodId, MethodKind, PropertiesRef};
+use crate::{Content, Error, Fault, ReplyCode, TextRef, Value};
+
+/// A publish, a delivery or a return, with its properties and its body.
+///
+/// It borrows the input if it lay whole within one read, and owns one buffer otherwise.
+/// `Debug` leaves out the body.
+#[derive(Clone)]
+pub struct Message<'a> {
+    /// The method, the properties and the body in that order, perhaps with framing between.
+    pub(super) bytes: Cow<'a, [u8]>,
+    pub(super) names: Names,
+    pub(super) properties_start: u32,
+    pub(super) properties_end: u32,
+    pub(super) body_start: u32,
+}
+
+/// The size of a content method, and where its strings are.
+#[derive(Clone, Copy)]
+pub(super) struct Names {
+    pub(super) size: u16,
+    exchange: Span,
+    routing_key: Span,
+    /// The consumer's tag, or a return's text.
+    label: Span,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Span {
+    start: u16,
+    len: u16,
+}
+
+/// The other fields of a content method.
+#[derive(Clone, Copy)]
+pub enum Envelope {
+    Publish { mandatory: bool, immediate: bool },
+    Return { code: ReplyCode },
+    Deliver { tag: u64, redelivered: bool },
+    GetOk { tag: u64, redelivered: bool, remaining: u32 },
+}
+
+impl Envelope {
+    /// Decodes a method's payload, or gives `None` if no content follows the method.
+    #[inline]
+    pub(super) fn decode(payload: &[u8]) -> Result<Option<(Self, Names)>, DecodeError> {
+        const PUBLISH: MethodId = MethodKind::BasicPublish.id();
+        const RETURN: MethodId = MethodKind::BasicReturn.id();
+        const DELIVER: MethodId = MethodKind::BasicDeliver.id();
+        const GET_OK: MethodId = MethodKind::BasicGetOk.id();
+
+        // A content method that decodes has at most three short strings, so offsets fit 16 bits.
+        let span = |text: &[u8]| Span {
+            start: text.as_ptr().addr().wrapping_sub(payload.as_ptr().addr()) as u16,
+            len: text.len() as u16,
+        };
+        let names = |exchange: &[u8], routing_key: &[u8], label| Names {
+            size: payload.len() as u16,
+            exchange: span(exchange),
+            routing_key: span(routing_key),
+            label,
+        };
+        let mut reader = Reader::new(payload);
+        let decoded = match MethodId::read(&mut reader)? {
+            PUBLISH => {
+                let m = BasicPublish::read(&mut reader)?;
+                let envelope = Self::Publish { mandatory: m.mandatory, immediate: m.immediate };
+                (envelope, names(&m.exchange, &m.routing_key, Span::default()))
+            }
+            DELIVER => {
+                let m = BasicDeliver::read(&mut reader)?;
+                let envelope = Self::Deliver { tag: m.delivery_tag, redelivered: m.redelivered };
+                (envelope, names(&m.exchange, &m.routing_key, span(&m.consumer_tag)))
+            }
+            RETURN => {
+                let m = BasicReturn::read(&mut reader)?;
+                let envelope = Self::Return { code: m.reply_code };
+                (envelope, names(&m.exchange, &m.routing_key, span(&m.reply_text)))
+            }
+            GET_OK => {
+                let m = BasicGetOk::read(&mut reader)?;
+                let (tag, redelivered, remaining) =
+                    (m.delivery_tag, m.redelivered, m.message_count);
+                let envelope = Self::GetOk { tag, redelivered, remaining };
+                (envelope, names(&m.exchange, &m.routing_key, Span::default()))
+            }
+            _ => return Ok(None),
+        };
+        reader.finish().map(|()| Some(decoded))
+    }
+
+    #[inline]
+    pub(crate) fn kind(self) -> MethodKind {
+        match self {
+            Self::Publish { .. } => MethodKind::BasicPublish,
+            Self::Return { .. } => MethodKind::BasicReturn,
+            Self::Deliver { .. } => MethodKind::BasicDeliver,
+            Self::GetOk { .. } => MethodKind::BasicGetOk,
+        }
+    }
+}
+
+impl Message<'static> {
+    /// Makes a message without a connection. `method` must be one that content follows.
+    pub fn new<'m, 'c>(
+        method: impl Into<Method<'m>>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Self, Error> {
+        let (method, content) = (method.into(), content.into());
+        let size = method.measure().map_err(Error::local)?;
+        content.properties.check().map_err(Error::local)?;
+        let (properties, body) = (content.properties.as_bytes(), content.body());
+        let body_start = u32::try_from(size + properties.len())
+            .map_err(|_| Error::local(EncodeError::TooLarge))?;
+
+        let mut bytes = Vec::with_capacity(size + properties.len() + body.len());
+        method.encode(&mut Writer::new(&mut bytes));
+        let Ok(Some((_, names))) = Envelope::decode(&bytes) else {
+            return Err(Error::local(Fault::UnexpectedMethod(method.kind())));
+        };
+        bytes.extend_from_slice(properties);
+        bytes.extend_from_slice(body);
+        let properties_start = names.size.into();
+        Ok(Self {
+            bytes: bytes.into(),
+            names,
+            properties_start,
+            properties_end: body_start,
+            body_start,
+        })
+    }
+}
+
+impl Message<'_> {
+    /// The exchange that it was published to.
+    #[inline]
+    pub fn exchange(&self) -> TextRef<'_> {
+        self.text(self.names.exchange)
+    }
+
+    /// The key that it was published with.
+    #[inline]
+    pub fn routing_key(&self) -> TextRef<'_> {
+        self.text(self.names.routing_key)
+    }
+
+    /// Its properties.
+    #[inline]
+    pub fn properties(&self) -> PropertiesRef<'_> {
+        PropertiesRef::trusted(
+            &self.bytes[self.properties_start as usize..self.properties_end as usize],
+        )
+    }
+
+    /// One of its headers.
+    #[inline]
+    pub fn header(&self, key: impl AsRef<[u8]>) -> Option<Value<'_>> {
+        self.properties().header(key)
+    }
+
+    /// Its body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.bytes[self.body_start as usize..]
+    }
+
+    /// Its body, as something that compares with and prints as a string.
+    pub fn text_body(&self) -> TextRef<'_> {
+        self.body().into()
+    }
+
+    /// The method that carried it.
+    pub fn method(&self) -> Method<'_> {
+        Method::decode(self.method_bytes()).expect("a message is made from a method that decoded")
+    }
+
+    /// Copies the message into one buffer if it is borrowed.
+    #[inline]
+    pub fn into_owned(self) -> Message<'static> {
+        let Self { bytes, names, properties_start, properties_end, body_start } = self;
+        let bytes = Cow::Owned(bytes.into_owned());
+        Message { bytes, names, properties_start, properties_end, body_start }
+    }
+
+    /// Its body, with no copy if the message is owned.
+    pub fn into_body(self) -> Bytes {
+        match self.bytes {
+            Cow::Borrowed(_) => Bytes::copy_from_slice(self.body()),
+            Cow::Owned(bytes) => Bytes::from(bytes).slice(self.body_start as usize..),
+        }
+    }
+
+    /// How many bytes it holds or borrows, for a caller that bounds a queue of messages.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub(crate) fn label(&self) -> TextRef<'_> {
+        self.text(self.names.label)
+    }
+
+    fn method_bytes(&self) -> &[u8] {
+        &self.bytes[..self.names.size.into()]
+    }
+
+    #[inline]
+    fn text(&self, span: Span) -> TextRef<'_> {
+        let start = usize::from(span.start);
+        TextRef(&self.bytes[start..start + usize::from(span.len)])
+    }
+}
+
+impl<'a> From<&'a Message<'_>> for Content<'a> {
+    #[inline]
+    fn from(message: &'a Message<'_>) -> Self {
+        Self { properties: message.properties(), body: Body::Borrowed(message.body()) }
+    }
+}
+
+impl PartialEq for Message<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.method_bytes() == other.method_bytes()
+            && self.properties() == other.properties()
+            && self.body() == other.body()
+    }
+}
+
+impl Eq for Message<'_> {}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("exchange", &self.exchange())
+            .field("routing_key", &self.routing_key())
+            .field("properties", &self.properties())
+            .field("body", &Body::Borrowed(self.body()))
+            .finish()
+    }
+}
+
+/// What one role received, in the form in which the other role sends it on.
+///
+/// Each role's `Event::into_command` makes one, and its `relay` takes one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command<'a> {
+    /// A method with no content.
+    Method(Method<'a>),
+    /// A method with its content.
+    Message(Message<'a>),
+}
+
+/// Lets an event's struct be read, and sent on, as the `message` in it.
+macro_rules! wraps_message {
+    ($($wrapper:ident),*) => {$(
+        impl<'a> core::ops::Deref for $wrapper<'a> {
+            type Target = Message<'a>;
+
+            #[inline]
+            fn deref(&self) -> &Message<'a> {
+                &self.message
+            }
+        }
+
+        impl<'a> From<&'a $wrapper<'_>> for crate::Content<'a> {
+            #[inline]
+            fn from(wrapper: &'a $wrapper<'_>) -> Self {
+                (&wrapper.message).into()
+            }
+        }
+    )*};
+}
+
+pub(crate) use wraps_message;

@@ -1,0 +1,287 @@
+//! From bytes to events: the rules for frames, whichever role reads them.
+
+use alloc::borrow::Cow;
+
+use super::assembly::{Assembly, Whole};
+use super::close::Phase;
+use super::framer::{Current, Handling};
+use super::message::Envelope;
+use super::{Connection, Role, header_limit};
+use crate::wire::codec::Reader;
+use crate::wire::frame::{Head, check_end};
+use crate::wire::{DecodeError, FrameKind, Method, MethodId, MethodKind, ProtocolHeader};
+use crate::{CloseReason, Error, Fault, Instant, Limit, Side, Stage};
+
+impl<R: Role> Connection<R> {
+    /// Reads from the front of `input` up to the next event. Call it until it gives `None`, by when
+    /// it has used all the input: the core keeps the piece of a frame that is left over.
+    ///
+    /// An event borrows `input`, not the connection, so commands can be issued while it is held.
+    /// Any split of the stream gives the same events. Those that a command, a timeout or the end of
+    /// input causes are collected with an empty `input`.
+    ///
+    /// # Errors
+    ///
+    /// Why the connection has failed, once all earlier events have been given, and again on every
+    /// later call. To see the close handshake through, keep the loop going until
+    /// [`is_finished`](Self::is_finished).
+    #[inline]
+    pub fn receive<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        now: Instant,
+    ) -> Result<Option<R::Event<'a>>, Error> {
+        if !input.is_empty() {
+            self.timers.heard(now);
+        }
+        if self.is_open()
+            && self.events.is_empty()
+            && self.framer.is_between_frames()
+            && let Some(whole) = Whole::find(input, self.max_payload, &self.limits)
+            && whole.channel != 0
+            && whole.envelope.kind().is_sent_by(R::PEER)
+            && let Some(channel) = self.channels.by_number(whole.channel)
+            && channel.phase.is_listening()
+            && channel.assembly.is_none()
+        {
+            *input = whole.rest;
+            match self.role.on_message(channel, whole.envelope, whole.message, &self.limits) {
+                Ok(event) => {
+                    self.after_message(whole.channel, whole.envelope);
+                    return Ok(Some(event));
+                }
+                Err(fault) => self.punish(whole.channel, fault, whole.envelope.kind().id(), now),
+            }
+        }
+        self.receive_frames(input, now)
+    }
+
+    #[inline(never)]
+    fn receive_frames<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        now: Instant,
+    ) -> Result<Option<R::Event<'a>>, Error> {
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                return Ok(Some(R::shorten(event)));
+            }
+            if input.is_empty() || matches!(self.phase, Phase::Closed(_)) {
+                *input = &[];
+                return self.outcome().map(|()| None);
+            }
+            if !self.greeted {
+                self.read_greeting(input);
+                continue;
+            }
+            let Some(current) = self.framer.current.or_else(|| self.read_head(input, now)) else {
+                continue;
+            };
+            let mut method = MethodId::default();
+            match self.read_payload(current, input, &mut method, now) {
+                Ok(None) => {}
+                Ok(event) => return Ok(event),
+                Err(fault) => self.punish(current.head.channel, fault, method, now),
+            }
+        }
+    }
+
+    fn read_greeting(&mut self, input: &mut &[u8]) {
+        let is_frame = self.framer.is_between_frames() && input[0] == FrameKind::Method as u8;
+        if R::SIDE == Side::Client && is_frame {
+            self.greeted = true;
+        } else if let Some(header) = self.framer.fixed(input) {
+            R::on_protocol_header(self, ProtocolHeader(header));
+        }
+    }
+
+    /// Judges a frame by its head, so that a bad one is refused before its payload is stored.
+    fn read_head(&mut self, input: &mut &[u8], now: Instant) -> Option<Current> {
+        let head = self.framer.head(input)?;
+        let handling = self.admit(head).unwrap_or_else(|fault| {
+            self.punish(head.channel, fault, MethodId::default(), now);
+            Handling::Skip
+        });
+        self.framer.begin(head, handling);
+        self.framer.current
+    }
+
+    fn admit(&mut self, head: Head) -> Result<Handling, Fault> {
+        let (kind, size) = (head.kind()?, head.size as usize);
+        let limit = match kind {
+            FrameKind::Header => header_limit(R::PEER, self.max_payload, &self.limits),
+            _ => self.max_payload,
+        };
+        if size > limit {
+            return Err(Fault::FrameTooLarge { kind, size, limit });
+        }
+        match (kind, head.channel) {
+            (FrameKind::Method, 0) => return Ok(Handling::Collect),
+            _ if !self.phase.is_listening() => return Ok(Handling::Skip),
+            (FrameKind::Heartbeat, _) if size > 0 => return Err(DecodeError::TrailingBytes.into()),
+            (FrameKind::Heartbeat, 0) => return Ok(Handling::Skip),
+            (FrameKind::Heartbeat, _) | (_, 0) => return Err(Fault::UnexpectedFrame(kind)),
+            _ if self.stage < Stage::Open => return Err(Fault::NotOpenYet),
+            (FrameKind::Method, _) => return Ok(Handling::Collect),
+            _ => {}
+        }
+        let channel = self.channels.by_number(head.channel);
+        let channel = channel.ok_or(Fault::ChannelNotOpen(head.channel))?;
+        if !channel.phase.is_listening() {
+            return Ok(Handling::Skip);
+        }
+        channel.assembly.as_ref().ok_or(Fault::UnexpectedFrame(kind))?.admit(kind, size)?;
+        let budget = self.limits.max_assembly.saturating_add(self.limits.max_body_size);
+        Limit::Assembly.admit(self.assembling.saturating_add(size), budget.saturating_add(1))?;
+        Ok(if kind == FrameKind::Body { Handling::Stream } else { Handling::Collect })
+    }
+
+    /// Notes in `failed` which method a fault would be about.
+    fn read_payload<'a>(
+        &mut self,
+        Current { head, handling, .. }: Current,
+        input: &mut &'a [u8],
+        failed: &mut MethodId,
+        now: Instant,
+    ) -> Result<Option<R::Event<'a>>, Fault> {
+        if handling != Handling::Collect {
+            let piece = self.framer.piece(input);
+            if handling == Handling::Stream {
+                self.assemble(head.channel, failed, |assembly| {
+                    assembly.add_body(piece);
+                    Ok(())
+                })?;
+            }
+            let Some(end) = self.framer.end(input) else { return Ok(None) };
+            check_end(end)?;
+            return self.take_message(head.channel);
+        }
+        let Some((payload, end)) = self.framer.collect(input) else { return Ok(None) };
+        check_end(end)?;
+        if head.kind == FrameKind::Header as u8 {
+            let limits = self.limits;
+            self.assemble(head.channel, failed, |assembly| assembly.add_header(&payload, &limits))?;
+            return self.take_message(head.channel);
+        }
+        *failed = MethodId::read(&mut Reader::new(&payload))?;
+        if self.is_discarded(head.channel, *failed) {
+            return Ok(None);
+        }
+        if let Some((envelope, names)) = Envelope::decode(&payload)? {
+            self.check_method(head.channel, envelope.kind())?;
+            let assembly = Assembly::begin(envelope, names, payload);
+            if let Some(channel) = self.channels.by_number(head.channel) {
+                self.assembling += channel.assembly.insert(assembly).len();
+            }
+            return Ok(None);
+        }
+        match payload {
+            Cow::Borrowed(payload) => self.on_method(head.channel, Method::decode(payload)?, now),
+            Cow::Owned(payload) => {
+                let event = self.on_method(head.channel, Method::decode(&payload)?, now)?;
+                Ok(event.map(R::into_owned).map(R::shorten))
+            }
+        }
+    }
+
+    /// Adds to the channel's message, unless a close has dropped that since the frame was admitted.
+    fn assemble(
+        &mut self,
+        channel: u16,
+        failed: &mut MethodId,
+        add: impl FnOnce(&mut Assembly) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let assembly = self.channels.by_number(channel).and_then(|c| c.assembly.as_mut());
+        let Some(assembly) = assembly else { return Ok(()) };
+        *failed = assembly.envelope.kind().id();
+        let before = assembly.len();
+        add(assembly)?;
+        self.assembling += assembly.len() - before;
+        Ok(())
+    }
+
+    fn take_message<'a>(&mut self, number: u16) -> Result<Option<R::Event<'a>>, Fault> {
+        let channel = self.channels.by_number(number).filter(|_| self.phase.is_listening());
+        let Some(channel) = channel else { return Ok(None) };
+        let Some(assembly) = channel.assembly.take_if(|assembly| assembly.is_complete()) else {
+            return Ok(None);
+        };
+        self.assembling -= assembly.len();
+        let envelope = assembly.envelope;
+        let event = self.role.on_message(channel, envelope, assembly.finish(), &self.limits)?;
+        self.after_message(number, envelope);
+        Ok(Some(event))
+    }
+
+    /// A get-ok is a reply too, so the channel's next request may go.
+    #[inline]
+    fn after_message(&mut self, channel: u16, envelope: Envelope) {
+        if R::SIDE == Side::Client && matches!(envelope, Envelope::GetOk { .. }) {
+            self.release(channel);
+        }
+    }
+
+    /// Whoever has sent a close reads nothing more there but close and close-ok.
+    fn is_discarded(&mut self, channel: u16, id: MethodId) -> bool {
+        use MethodKind::{ChannelClose, ChannelCloseOk, ConnectionClose, ConnectionCloseOk};
+        if !self.phase.is_listening() {
+            return channel != 0 || (id != ConnectionClose.id() && id != ConnectionCloseOk.id());
+        }
+        let is_closing = self.channels.by_number(channel).is_some_and(|c| !c.phase.is_listening());
+        is_closing && id != ChannelClose.id() && id != ChannelCloseOk.id()
+    }
+
+    /// Checks that the peer may send this method on this channel.
+    fn check_method(&mut self, number: u16, kind: MethodKind) -> Result<(), Fault> {
+        use MethodKind::*;
+        if number == 0 {
+            let suits_open = matches!(
+                kind,
+                ConnectionClose
+                    | ConnectionCloseOk
+                    | ConnectionBlocked
+                    | ConnectionUnblocked
+                    | ConnectionUpdateSecret
+                    | ConnectionUpdateSecretOk
+            );
+            let suits =
+                if self.stage < Stage::Open { kind.is_connection_class() } else { suits_open };
+            let is_allowed = suits && kind.is_sent_by(R::PEER);
+            return if is_allowed { Ok(()) } else { Err(Fault::NotForConnection(kind)) };
+        }
+        let opens = kind == ChannelOpen && kind.is_sent_by(R::PEER);
+        match self.channels.by_number(number) {
+            None if opens => Ok(()),
+            None => Err(Fault::ChannelNotOpen(number)),
+            // Some clients close a channel in the middle of a message. That costs only the channel.
+            Some(channel) if channel.assembly.is_some() && kind != ChannelClose => {
+                Err(Fault::UnexpectedFrame(FrameKind::Method))
+            }
+            Some(_) if opens => Err(Fault::ChannelAlreadyOpen(number)),
+            Some(_) if kind.is_sent_by(R::PEER) && !kind.is_connection_class() => Ok(()),
+            Some(_) => Err(Fault::UnexpectedMethod(kind)),
+        }
+    }
+
+    fn on_method<'a>(
+        &mut self,
+        channel: u16,
+        method: Method<'a>,
+        now: Instant,
+    ) -> Result<Option<R::Event<'a>>, Fault> {
+        self.check_method(channel, method.kind())?;
+        // A peer that never reads must not be able to fill the output with the core's answers.
+        self.outbox.check_reserve()?;
+        if let Some(reason) = CloseReason::from_method(R::PEER, &method) {
+            self.on_close(channel, reason, now);
+            return Ok(None);
+        }
+        match method {
+            Method::ConnectionCloseOk(_) | Method::ChannelCloseOk(_) => {
+                self.on_close_ok(channel, method.kind()).map(|()| None)
+            }
+            _ if self.stage < Stage::Open => R::on_handshake(self, method, now),
+            _ => R::on_method(self, channel, method),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What the shared machine asks of the client and the server.
+
+use alloc::collections::VecDeque;
+use core::fmt::Debug;
+
+use super::channels::Channel;
+use super::message::Envelope;
+use crate::wire::{Method, ProtocolHeader};
+use crate::{
+    ChannelId, CloseReason, Connection, Error, Fault, Instant, Limits, Message, RequestId, Side,
+};
+
+/// [`ClientRole`](crate::client::ClientRole) or [`ServerRole`](crate::server::ServerRole), for code
+/// that drives either. `R::Event<'a>` is the role's event type.
+pub trait Role: Rules {}
+
+pub(crate) type Events<R> = VecDeque<<R as Rules>::Event<'static>>;
+
+/// Sealed, since the hooks work on the machine's insides.
+pub trait Rules: Sized + Send + 'static {
+    type Event<'a>: Debug + Send;
+    /// What only this role keeps for a channel.
+    type ChannelState: Default + Send;
+    const SIDE: Side;
+    const PEER: Side;
+
+    /// The peer's first eight bytes. A client sees them only if they begin no method frame.
+    fn on_protocol_header(connection: &mut Connection<Self>, header: ProtocolHeader);
+
+    /// A method on channel 0 before the connection is open, other than a close.
+    fn on_handshake<'a>(
+        connection: &mut Connection<Self>,
+        method: Method<'a>,
+        now: Instant,
+    ) -> Result<Option<Self::Event<'a>>, Fault>;
+
+    /// A method that the peer may send, on a live channel of the right kind, other than a close.
+    fn on_method<'a>(
+        connection: &mut Connection<Self>,
+        channel: u16,
+        method: Method<'a>,
+    ) -> Result<Option<Self::Event<'a>>, Fault>;
+
+    /// A whole message whose method the peer may send.
+    fn on_message<'a>(
+        &self,
+        channel: &mut Channel<Self::ChannelState>,
+        envelope: Envelope,
+        message: Message<'a>,
+        limits: &Limits,
+    ) -> Result<Self::Event<'a>, Fault>;
+
+    /// Reports what was outstanding on a channel that has ended.
+    fn on_abandoned(_: &mut Channel<Self::ChannelState>, _: &Error, _: &mut Events<Self>) {}
+
+    /// The event with which the peer's close waits for the application, if it does.
+    fn deferred_close(&self, _: RequestId, _: &CloseReason) -> Option<Self::Event<'static>> {
+        None
+    }
+
+    fn channel_closed(channel: ChannelId, reason: CloseReason) -> Self::Event<'static>;
+    fn closed(reason: CloseReason) -> Self::Event<'static>;
+    fn into_owned(event: Self::Event<'_>) -> Self::Event<'static>;
+    /// The compiler cannot know that a generic event is covariant.
+    fn shorten<'a>(event: Self::Event<'static>) -> Self::Event<'a>;
+}

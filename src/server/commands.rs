@@ -1,0 +1,348 @@
+//! What a server can say on an open connection.
+
+use core::fmt::Display;
+
+use super::{Server, ServerRole};
+use crate::connection::Sender;
+use crate::connection::lane::Turn;
+use crate::connection::ledger::{self, Pending};
+use crate::method::*;
+use crate::wire::codec::Encode;
+use crate::{
+    ChannelId, CloseReason, Command, Content, DeliveryTag, Error, Fault, Instant, Message,
+    PublishId, ReplyCode, RequestId, Text,
+};
+
+impl Server {
+    /// Answers a request with its plain reply: the queue's name or the consumer's tag repeated,
+    /// counts of zero, and `basic.get-empty` to a get.
+    ///
+    /// A queue that the client left unnamed needs a name, so answer that with [`reply`](Self::reply).
+    pub fn accept(&mut self, request: RequestId) -> Result<(), Error> {
+        if is_close(request) {
+            return self.answer_deferred(request.channel);
+        }
+        let Some(Pending { name, flag, .. }) = self.in_turn(request)? else { return Ok(()) };
+        let name = name.clone();
+        let reply = match request.kind {
+            MethodKind::QueueDeclare if name.is_empty() => {
+                return Err(Error::local(Fault::QueueNameRequired));
+            }
+            MethodKind::QueueDeclare => QueueDeclareOk::new(name).into(),
+            MethodKind::BasicConsume => BasicConsumeOk { consumer_tag: name }.into(),
+            MethodKind::BasicCancel => BasicCancelOk { consumer_tag: name }.into(),
+            MethodKind::ChannelFlow => ChannelFlowOk { active: *flag }.into(),
+            kind => kind.replies().last().ok_or(Error::Misuse(Fault::NoReply(kind)))?.blank(),
+        };
+        self.send(request.channel, reply)
+    }
+
+    /// Answers a request with `reply`, which must be a method that answers it.
+    ///
+    /// Replies have no ids on the wire, so one that would overtake an earlier request's is refused
+    /// with [`Fault::OutOfTurn`].
+    pub fn reply<'m>(
+        &mut self,
+        request: RequestId,
+        reply: impl Into<Method<'m>>,
+    ) -> Result<(), Error> {
+        let reply = reply.into();
+        if !request.kind.replies().contains(&reply.kind()) {
+            return Err(Error::local(Fault::UnexpectedMethod(reply.kind())));
+        }
+        if is_close(request) || self.in_turn(request)?.is_some() {
+            self.send(request.channel, reply)?;
+        }
+        Ok(())
+    }
+
+    /// Answers a get with a message. The core fills in the delivery tag.
+    pub fn reply_with_message<'c>(
+        &mut self,
+        request: RequestId,
+        method: BasicGetOk<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<DeliveryTag, Error> {
+        self.in_turn(request)?.ok_or(Error::Misuse(Fault::NoReply(request.kind)))?;
+        let sender = self.sender(request.channel)?;
+        let number = sender.channel.ledger.last_delivery.saturating_add(1);
+        send_fetched(sender, &method.delivery_tag(number), &content.into())?;
+        Ok(DeliveryTag { channel: request.channel, number })
+    }
+
+    /// Refuses a request by closing its channel, or the connection if the code is a hard one. The
+    /// text goes after the code's name, as in `NOT_FOUND - no queue 'q'`.
+    pub fn refuse(
+        &mut self,
+        request: RequestId,
+        code: ReplyCode,
+        text: impl Display,
+        now: Instant,
+    ) -> Result<(), Error> {
+        self.refuse_method(request.channel, request.kind, code, text, now)
+    }
+
+    /// Like [`refuse`](Self::refuse), for a method that is no request, such as a publish to an
+    /// exchange that does not exist.
+    pub fn refuse_method(
+        &mut self,
+        channel: ChannelId,
+        method: MethodKind,
+        code: ReplyCode,
+        text: impl Display,
+        now: Instant,
+    ) -> Result<(), Error> {
+        let reason = CloseReason::refusal(Side::Server, code, &text, method.id());
+        if !code.is_hard() && channel != ChannelId::CONNECTION {
+            return self.close_channel_for(channel, reason);
+        }
+        if method != MethodKind::ConnectionClose {
+            self.check_open()?;
+        }
+        self.close_for(reason, now);
+        Ok(())
+    }
+
+    /// Delivers a message to a consumer whose request has been accepted. The core fills in the
+    /// delivery tag, and knows whether the consumer acks.
+    #[inline]
+    pub fn deliver<'c>(
+        &mut self,
+        channel: ChannelId,
+        method: BasicDeliver<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<DeliveryTag, Error> {
+        let sender = self.sender(channel)?;
+        let ledger = &sender.channel.ledger;
+        let Some(needs_ack) = ledger.consumers.active(&method.consumer_tag) else {
+            return Err(Error::local(Fault::UnknownConsumer));
+        };
+        if sender.channel.paused {
+            return Err(Error::local(Fault::Paused));
+        }
+        let number = ledger.last_delivery.saturating_add(1);
+        send_delivery(sender, &method.delivery_tag(number), needs_ack, &content.into())?;
+        Ok(DeliveryTag { channel, number })
+    }
+
+    /// Gives a mandatory message back with 312 `NO_ROUTE`. Do it before confirming the publish.
+    pub fn return_message(
+        &mut self,
+        channel: ChannelId,
+        message: &Message<'_>,
+    ) -> Result<(), Error> {
+        let method = BasicReturn {
+            reply_code: ReplyCode::NO_ROUTE,
+            reply_text: "NO_ROUTE".into(),
+            exchange: message.exchange().into(),
+            routing_key: message.routing_key().into(),
+        };
+        self.send_return(channel, &method, message)
+    }
+
+    /// Gives a message back, for any reason.
+    pub fn send_return<'c>(
+        &mut self,
+        channel: ChannelId,
+        method: &BasicReturn<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<(), Error> {
+        let sender = self.message_sender(channel, MethodKind::BasicReturn)?;
+        send_message(sender, method, &content.into(), |_| Ok(()))
+    }
+
+    /// Tells the client that the server has taken charge of a publish. Publishes may be confirmed
+    /// in any order; confirms that are still in the output are folded into one.
+    #[inline]
+    pub fn confirm(&mut self, publish: PublishId) -> Result<(), Error> {
+        self.send_confirm(
+            publish.channel,
+            BasicAck { delivery_tag: publish.number, multiple: false },
+        )
+    }
+
+    /// Tells the client that the server could not take a publish.
+    pub fn nack(&mut self, publish: PublishId) -> Result<(), Error> {
+        self.send(publish.channel, BasicNack::default().delivery_tag(publish.number))
+    }
+
+    /// Ends a consumer, and tells the client if it announced `consumer_cancel_notify`.
+    pub fn cancel<'t>(
+        &mut self,
+        channel: ChannelId,
+        consumer_tag: impl Into<Text<'t>>,
+    ) -> Result<(), Error> {
+        self.send(channel, BasicCancel::new(consumer_tag))
+    }
+
+    /// Tells the client, if it announced `connection.blocked`, that the server has stopped reading.
+    /// The stopping is the caller's to do; see [`pause_input`](Self::pause_input).
+    pub fn block<'t>(&mut self, reason: impl Into<Text<'t>>) -> Result<(), Error> {
+        self.send(ChannelId::CONNECTION, ConnectionBlocked { reason: reason.into() })
+    }
+
+    /// Tells the client, if it announced `connection.blocked`, that the server reads again.
+    pub fn unblock(&mut self) -> Result<(), Error> {
+        self.send(ChannelId::CONNECTION, ConnectionUnblocked {})
+    }
+
+    /// Sends a method that has no content: a `channel.flow`, a confirm with `multiple`, or the reply
+    /// to the channel's oldest unanswered request.
+    pub fn send<'m>(
+        &mut self,
+        channel: ChannelId,
+        method: impl Into<Method<'m>>,
+    ) -> Result<(), Error> {
+        let mut method = method.into();
+        let kind = method.kind();
+        if kind.is_connection_class() != (channel == ChannelId::CONNECTION) || kind.has_content() {
+            return Err(Error::local(Fault::UnexpectedMethod(kind)));
+        }
+        let is_wanted = match method {
+            Method::BasicAck(ack) => return self.send_confirm(channel, ack),
+            Method::ChannelCloseOk(_) | Method::ConnectionCloseOk(_) => {
+                return self.answer_deferred(channel);
+            }
+            Method::BasicCancel(_) => self.peer_supports("consumer_cancel_notify"),
+            Method::ConnectionBlocked(_) | Method::ConnectionUnblocked(_) => {
+                self.peer_supports("connection.blocked")
+            }
+            _ => true,
+        };
+        let Sender { channel, outbox, .. } = self.sender(channel)?;
+        let size = outbox.measure_method(&method)?;
+        let ledger = &mut channel.ledger;
+        match &mut method {
+            Method::ConnectionBlocked(_) | Method::ConnectionUnblocked(_) => {}
+            Method::ChannelFlow(_) => channel.own.flows += 1,
+            Method::BasicNack(nack) => take_confirmed(ledger, nack.delivery_tag, nack.multiple)?,
+            Method::BasicCancel(cancel) => {
+                ledger
+                    .consumers
+                    .active(&cancel.consumer_tag)
+                    .ok_or(Error::Misuse(Fault::UnknownConsumer))?;
+                ledger.abort_consumer(&cancel.consumer_tag);
+                // Clients do not expect to answer it.
+                cancel.no_wait = true;
+            }
+            reply => {
+                ledger.reply(reply).map_err(Error::local)?;
+                if let Method::ChannelFlowOk(ok) = reply {
+                    channel.paused = !ok.active;
+                }
+            }
+        }
+        if is_wanted {
+            channel.lane.send(outbox, Turn::Any, &method, size);
+        }
+        Ok(())
+    }
+
+    /// Passes on what a proxy's client role received, closes included. Deliveries keep their tags.
+    pub fn relay(
+        &mut self,
+        channel: ChannelId,
+        command: &Command<'_>,
+        now: Instant,
+    ) -> Result<(), Error> {
+        let message = match command {
+            Command::Message(message) => message,
+            Command::Method(method) => {
+                return match CloseReason::from_method(Side::Server, method) {
+                    Some(reason) => self.relay_close(channel, reason, method.kind(), now),
+                    None => match self.send(channel, method.clone()) {
+                        // The client's own no-wait cancel has crossed the broker's.
+                        Err(Error::Misuse(Fault::UnknownConsumer)) => Ok(()),
+                        sent => sent,
+                    },
+                };
+            }
+        };
+        match message.method() {
+            Method::BasicDeliver(method) => {
+                let sender = self.message_sender(channel, MethodKind::BasicDeliver)?;
+                let needs_ack = sender.channel.ledger.consumers.needs_ack(&method.consumer_tag);
+                send_delivery(sender, &method, needs_ack, &message.into())
+            }
+            Method::BasicGetOk(method) => {
+                send_fetched(self.sender(channel)?, &method, &message.into())
+            }
+            Method::BasicReturn(method) => self.send_return(channel, &method, message),
+            other => Err(Error::local(Fault::UnexpectedMethod(other.kind()))),
+        }
+    }
+
+    /// The request if it is the next to be answered, or `None` if it wants no answer.
+    fn in_turn(&mut self, request: RequestId) -> Result<Option<&Pending>, Error> {
+        let oldest = self.sender(request.channel)?.channel.ledger.requests.front();
+        match oldest {
+            _ if !request.expects_reply => Ok(None),
+            Some(pending) if pending.id == request => Ok(oldest),
+            Some(pending) if pending.id.serial < request.serial => {
+                Err(Error::local(Fault::OutOfTurn))
+            }
+            _ => Err(Error::local(Fault::NothingToAnswer)),
+        }
+    }
+
+    #[inline]
+    fn send_confirm(&mut self, channel: ChannelId, mut ack: BasicAck) -> Result<(), Error> {
+        let Sender { channel, outbox, .. } = self.sender(channel)?;
+        outbox.check_reserve().map_err(Error::local)?;
+        if ack.multiple && ack.delivery_tag == 0 {
+            // "All" would also cover publishes that are still on their way here.
+            let Some(last) = channel.ledger.unconfirmed.last() else { return Ok(()) };
+            ack.delivery_tag = last;
+        }
+        take_confirmed(&mut channel.ledger, ack.delivery_tag, ack.multiple)?;
+        channel.lane.send_ack(outbox, ack, channel.ledger.unconfirmed.first().unwrap_or(u64::MAX));
+        Ok(())
+    }
+}
+
+fn is_close(request: RequestId) -> bool {
+    matches!(request.kind, MethodKind::ChannelClose | MethodKind::ConnectionClose)
+}
+
+#[inline]
+fn take_confirmed(ledger: &mut ledger::Ledger, tag: u64, multiple: bool) -> Result<(), Error> {
+    let known = ledger::take(&mut ledger.unconfirmed, tag, multiple, drop);
+    if known { Ok(()) } else { Err(Error::local(Fault::UnknownPublish(tag))) }
+}
+
+#[inline]
+fn send_delivery(
+    sender: Sender<'_, ServerRole>,
+    method: &BasicDeliver<'_>,
+    needs_ack: bool,
+    content: &Content<'_>,
+) -> Result<(), Error> {
+    let limits = sender.limits;
+    send_message(sender, method, content, |ledger| {
+        ledger.deliver(method.delivery_tag, needs_ack, limits)
+    })
+}
+
+fn send_fetched(
+    sender: Sender<'_, ServerRole>,
+    method: &BasicGetOk<'_>,
+    content: &Content<'_>,
+) -> Result<(), Error> {
+    let limits = sender.limits;
+    send_message(sender, method, content, |ledger| {
+        ledger.fetch(method.delivery_tag, limits).map(drop)
+    })
+}
+
+#[inline]
+fn send_message(
+    Sender { channel, outbox, .. }: Sender<'_, ServerRole>,
+    method: &impl Encode,
+    content: &Content<'_>,
+    enter: impl FnOnce(&mut ledger::Ledger) -> Result<(), Fault>,
+) -> Result<(), Error> {
+    let measured = outbox.measure_message(method, content)?;
+    enter(&mut channel.ledger).map_err(Error::local)?;
+    channel.lane.send_message(outbox, measured, method, content);
+    Ok(())
+}

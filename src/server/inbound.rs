@@ -1,0 +1,145 @@
+//! What a server makes of the client's methods and messages.
+
+use alloc::format;
+
+use super::{Event, Publish, Server, ServerRole, Settlement};
+use crate::connection::channels::Channel;
+use crate::connection::message::Envelope;
+use crate::connection::role::{Role, Rules};
+use crate::method::*;
+use crate::wire::ProtocolHeader;
+use crate::{
+    ChannelId, CloseReason, Fault, Instant, Limits, Message, PublishId, RequestId, Verdict,
+};
+
+/// What only a server keeps for a channel.
+#[derive(Default)]
+pub struct ChannelState {
+    /// How many of the server's own flow requests await their reply.
+    pub(super) flows: usize,
+}
+
+impl Role for ServerRole {}
+
+impl Rules for ServerRole {
+    type Event<'a> = Event<'a>;
+    type ChannelState = ChannelState;
+    const SIDE: Side = Side::Server;
+    const PEER: Side = Side::Client;
+
+    fn on_protocol_header(server: &mut Server, header: ProtocolHeader) {
+        server.greet(header);
+    }
+
+    fn on_handshake<'a>(
+        server: &mut Server,
+        method: Method<'a>,
+        now: Instant,
+    ) -> Result<Option<Event<'a>>, Fault> {
+        server.negotiate(method, now)
+    }
+
+    fn on_method<'a>(
+        server: &mut Server,
+        number: u16,
+        mut method: Method<'a>,
+    ) -> Result<Option<Event<'a>>, Fault> {
+        // Only channel.open gets here without a live channel.
+        let Some(channel) = server.channels.by_number(number) else {
+            return open_channel(server, number).map(Some);
+        };
+        let id = channel.id;
+        if let Some((verdict, tag, multiple)) = Verdict::from_method(&method) {
+            let report = |numbers| {
+                server.events.push_back(Event::Settled(Settlement {
+                    channel: id,
+                    numbers,
+                    verdict,
+                }));
+            };
+            return channel.ledger.settle(tag, multiple, report).map(|()| None);
+        }
+        if let Some(feature) = legacy_feature(&method).filter(|_| !server.role.legacy_features) {
+            return Err(Fault::NotImplemented(feature));
+        }
+        match &mut method {
+            Method::ChannelFlowOk(ok) if channel.own.flows > 0 => {
+                channel.own.flows -= 1;
+                return Ok(Some(Event::Flow { channel: id, active: ok.active }));
+            }
+            Method::ChannelFlowOk(_) | Method::BasicCancelOk(_) => {
+                return Err(Fault::UnexpectedMethod(method.kind()));
+            }
+            Method::BasicConsume(BasicConsume { consumer_tag: tag, .. }) if tag.is_empty() => {
+                while tag.is_empty() || channel.ledger.consumers.is_claimed(tag) {
+                    server.role.last_consumer_tag += 1;
+                    *tag = format!("amq.ctag-{}", server.role.last_consumer_tag).into();
+                }
+            }
+            _ => {}
+        }
+        let id = channel.ledger.request(id, &method, &server.limits)?;
+        Ok(Some(Event::Request { id, method }))
+    }
+
+    #[inline]
+    fn on_message<'a>(
+        &self,
+        channel: &mut Channel<ChannelState>,
+        envelope: Envelope,
+        message: Message<'a>,
+        limits: &Limits,
+    ) -> Result<Event<'a>, Fault> {
+        let Envelope::Publish { mandatory, immediate } = envelope else {
+            return Err(Fault::UnexpectedMethod(envelope.kind()));
+        };
+        if immediate && !self.legacy_features {
+            return Err(Fault::NotImplemented("immediate=true"));
+        }
+        let number = channel.ledger.publish(limits)?;
+        let id = number.map(|number| PublishId { channel: channel.id, number });
+        Ok(Event::Publish(Publish { channel: channel.id, id, mandatory, immediate, message }))
+    }
+
+    fn deferred_close(&self, id: RequestId, reason: &CloseReason) -> Option<Event<'static>> {
+        let method = || reason.to_method(id.channel.number()).into_owned();
+        self.defer_closes.then(|| Event::Request { id, method: method() })
+    }
+
+    fn channel_closed(channel: ChannelId, reason: CloseReason) -> Event<'static> {
+        Event::ChannelClosed { channel, reason }
+    }
+
+    fn closed(reason: CloseReason) -> Event<'static> {
+        Event::Closed(reason)
+    }
+
+    fn into_owned(event: Event<'_>) -> Event<'static> {
+        event.into_owned()
+    }
+
+    #[inline]
+    fn shorten<'a>(event: Event<'static>) -> Self::Event<'a> {
+        event
+    }
+}
+
+fn open_channel(server: &mut Server, number: u16) -> Result<Event<'static>, Fault> {
+    let highest = server.tuning.highest_channel();
+    if number > highest {
+        return Err(Fault::TooManyChannels(highest));
+    }
+    server.outbox.write(number, &ChannelOpenOk {}.into());
+    Ok(Event::ChannelOpened(server.channels.open(number)))
+}
+
+/// Names what a request uses of the specification that RabbitMQ leaves out.
+fn legacy_feature(method: &Method<'_>) -> Option<&'static str> {
+    match method {
+        Method::ChannelFlow(ChannelFlow { active: false }) => Some("active=false"),
+        Method::BasicQos(BasicQos { prefetch_size: 1.., .. }) => Some("prefetch_size!=0"),
+        Method::BasicRecover(BasicRecover { requeue: false })
+        | Method::BasicRecoverAsync(BasicRecoverAsync { requeue: false }) => Some("requeue=false"),
+        _ => None,
+    }
+}

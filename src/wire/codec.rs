@@ -1,0 +1,237 @@
+//! Reading, measuring and writing the primitive fields. The method table names these functions.
+
+use alloc::vec::Vec;
+
+use super::{DecodeError, EncodeError, ReplyCode, Secret, Table, TableRef, Text};
+
+/// Reads fields from the front of a slice.
+pub struct Reader<'a> {
+    pub(crate) rest: &'a [u8],
+    /// No method has more than one run of bits, and no run fills an octet.
+    bits: Option<u8>,
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, bits: None }
+    }
+
+    #[inline]
+    pub(crate) fn finish(self) -> Result<(), DecodeError> {
+        if self.rest.is_empty() { Ok(()) } else { Err(DecodeError::TrailingBytes) }
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self, count: usize) -> Result<&'a [u8], DecodeError> {
+        let (taken, rest) = self.rest.split_at_checked(count).ok_or(DecodeError::Truncated)?;
+        self.rest = rest;
+        Ok(taken)
+    }
+
+    #[inline]
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let (taken, rest) = self.rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
+        self.rest = rest;
+        Ok(*taken)
+    }
+
+    #[inline]
+    pub(crate) fn short_bytes(&mut self) -> Result<&'a [u8], DecodeError> {
+        let length = self.u8()?;
+        self.take(length.into())
+    }
+
+    #[inline]
+    pub(crate) fn long_bytes(&mut self) -> Result<&'a [u8], DecodeError> {
+        let length = self.u32()?;
+        self.take(length as usize)
+    }
+
+    #[inline]
+    pub(crate) fn u8(&mut self) -> Result<u8, DecodeError> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u16(&mut self) -> Result<u16, DecodeError> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u32(&mut self) -> Result<u32, DecodeError> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u64(&mut self) -> Result<u64, DecodeError> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn bit(&mut self) -> Result<bool, DecodeError> {
+        let bits = match self.bits {
+            Some(bits) => bits,
+            None => self.u8()?,
+        };
+        self.bits = Some(bits >> 1);
+        Ok(bits & 1 != 0)
+    }
+
+    #[inline]
+    pub(crate) fn no_wait(&mut self) -> Result<bool, DecodeError> {
+        self.bit()
+    }
+
+    #[inline]
+    pub(crate) fn code(&mut self) -> Result<ReplyCode, DecodeError> {
+        self.u16().map(ReplyCode)
+    }
+
+    #[inline]
+    pub(crate) fn short(&mut self) -> Result<Text<'a>, DecodeError> {
+        self.short_bytes().map(Text::from)
+    }
+
+    pub(crate) fn long(&mut self) -> Result<Text<'a>, DecodeError> {
+        self.long_bytes().map(Text::from)
+    }
+
+    pub(crate) fn secret(&mut self) -> Result<Secret<'a>, DecodeError> {
+        self.long_bytes().map(Secret::from)
+    }
+
+    pub(crate) fn table(&mut self) -> Result<Table<'a>, DecodeError> {
+        TableRef::decode(self.long_bytes()?).map(Table::from)
+    }
+}
+
+/// Takes a method's fields in wire order, to measure or to write them.
+pub trait Sink {
+    fn put(&mut self, bytes: &[u8]);
+    fn bit(&mut self, name: &'static str, value: &bool);
+    fn refuse(&mut self, _error: EncodeError) {}
+
+    #[inline]
+    fn u8(&mut self, _name: &'static str, value: &u8) {
+        self.put(&[*value]);
+    }
+
+    #[inline]
+    fn u16(&mut self, _name: &'static str, value: &u16) {
+        self.put(&value.to_be_bytes());
+    }
+
+    #[inline]
+    fn u32(&mut self, _name: &'static str, value: &u32) {
+        self.put(&value.to_be_bytes());
+    }
+
+    #[inline]
+    fn u64(&mut self, _name: &'static str, value: &u64) {
+        self.put(&value.to_be_bytes());
+    }
+
+    #[inline]
+    fn no_wait(&mut self, name: &'static str, value: &bool) {
+        self.bit(name, value);
+    }
+
+    #[inline]
+    fn code(&mut self, name: &'static str, value: &ReplyCode) {
+        self.u16(name, &value.0);
+    }
+
+    #[inline]
+    fn short(&mut self, name: &'static str, value: &Text<'_>) {
+        if value.len() > 255 {
+            self.refuse(EncodeError::TooLong(name));
+        }
+        self.put(&[value.len() as u8]);
+        self.put(value);
+    }
+
+    fn long(&mut self, name: &'static str, value: &Text<'_>) {
+        // A length that overflows here overflows the frame's too, which is refused.
+        self.u32(name, &(value.len() as u32));
+        self.put(value);
+    }
+
+    fn secret(&mut self, name: &'static str, value: &Secret<'_>) {
+        self.long(name, &value.expose().into());
+    }
+
+    fn table(&mut self, name: &'static str, value: &Table<'_>) {
+        if let Err(error) = value.check() {
+            self.refuse(error.into());
+        }
+        self.long(name, &value.view().as_bytes().into());
+    }
+}
+
+/// A method, in its own struct or in the enum.
+pub trait Encode {
+    /// Gives the class id, the method id and the fields to `sink`.
+    fn encode(&self, sink: &mut impl Sink);
+
+    /// The size of the encoding. Once this has succeeded, writing cannot fail.
+    #[inline]
+    fn measure(&self) -> Result<usize, EncodeError> {
+        let mut ruler = Ruler { size: 0, in_bits: false, error: None };
+        self.encode(&mut ruler);
+        ruler.error.map_or(Ok(ruler.size), Err)
+    }
+}
+
+struct Ruler {
+    size: usize,
+    in_bits: bool,
+    error: Option<EncodeError>,
+}
+
+impl Sink for Ruler {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.size += bytes.len();
+    }
+
+    #[inline]
+    fn bit(&mut self, _name: &'static str, _value: &bool) {
+        self.size += usize::from(!self.in_bits);
+        self.in_bits = true;
+    }
+
+    #[inline]
+    fn refuse(&mut self, error: EncodeError) {
+        self.error.get_or_insert(error);
+    }
+}
+
+/// Appends fields to a buffer.
+pub(crate) struct Writer<'a> {
+    out: &'a mut Vec<u8>,
+    bits: u8,
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    pub(crate) fn new(out: &'a mut Vec<u8>) -> Self {
+        Self { out, bits: 0 }
+    }
+}
+
+impl Sink for Writer<'_> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.out.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn bit(&mut self, _name: &'static str, value: &bool) {
+        match self.out.last_mut() {
+            Some(octet) if self.bits > 0 => *octet |= u8::from(*value) << self.bits,
+            _ => self.out.push(u8::from(*value)),
+        }
+        self.bits += 1;
+    }
+}

@@ -1,0 +1,231 @@
+//! Turns the table in `method.rs` into types, codecs and look-ups.
+
+/// The Rust side of each field kind. The wire side is the function of the same name in `codec`.
+macro_rules! field {
+    (type short) => { Text<'a> };
+    (type long) => { Text<'a> };
+    (type secret) => { Secret<'a> };
+    (type table) => { Table<'a> };
+    (type code) => { ReplyCode };
+    (type bit) => { bool };
+    (type no_wait) => { bool };
+    (type $number:ident) => { $number };
+
+    (argument short) => { impl Into<Text<'a>> };
+    (argument long) => { impl Into<Text<'a>> };
+    (argument secret) => { impl Into<Secret<'a>> };
+    (argument table) => { impl Into<Table<'a>> };
+    (argument $other:ident) => { field!(type $other) };
+
+    (owned short $value:expr) => { $value.into_owned() };
+    (owned long $value:expr) => { $value.into_owned() };
+    (owned secret $value:expr) => { $value.into_owned() };
+    (owned table $value:expr) => { $value.into_owned() };
+    (owned $other:ident $value:expr) => { $value };
+
+    (silences no_wait $value:expr) => { $value };
+    (silences $other:ident $value:expr) => { false };
+}
+
+macro_rules! methods {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident $(<$life:lifetime>)? = ($class:literal, $method:literal) $spelling:literal
+        from $($sender:ident)|+ $(, replies $($reply:ident)|+)? $(, with $content:ident)?
+        $([$($reserved_before:ident),*])?
+        { $($(#[$field_doc:meta])* $field:ident: $kind:ident,)* }
+        $([$($reserved_after:ident),*])?
+    )*) => {
+        $(
+            #[doc = concat!("`", $spelling, "`:")]
+            $(#[$doc])*
+            #[derive(Clone, Debug, Default, PartialEq, Eq)]
+            pub struct $name $(<$life>)? {
+                $($(#[$field_doc])* pub $field: field!(type $kind),)*
+            }
+
+            impl $(<$life>)? $name $(<$life>)? {
+                $(
+                    #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
+                    #[must_use]
+                    #[inline]
+                    pub fn $field(mut self, value: field!(argument $kind)) -> Self {
+                        self.$field = value.into();
+                        self
+                    }
+                )*
+
+                /// Copies whatever is borrowed.
+                pub fn into_owned(self) -> methods!(@owned $name $($life)?) {
+                    $name { $($field: field!(owned $kind self.$field),)* }
+                }
+
+                /// Reads the fields, which follow the ids.
+                #[inline]
+                pub(crate) fn read(_reader: &mut Reader $(<$life>)?) -> Result<Self, DecodeError> {
+                    $($(_reader.$reserved_before()?;)*)?
+                    let method = Self { $($field: _reader.$kind()?,)* };
+                    $($(_reader.$reserved_after()?;)*)?
+                    Ok(method)
+                }
+            }
+
+            impl $(<$life>)? Encode for $name $(<$life>)? {
+                #[inline]
+                fn encode(&self, sink: &mut impl Sink) {
+                    sink.u32("", &($class << 16 | $method));
+                    $($(sink.$reserved_before("", &Default::default());)*)?
+                    $(sink.$kind(stringify!($field), &self.$field);)*
+                    $($(sink.$reserved_after("", &Default::default());)*)?
+                }
+            }
+
+            impl<'a> From<$name $(<$life>)?> for Method<'a> {
+                #[inline]
+                fn from(method: $name $(<$life>)?) -> Self {
+                    Self::$name(method)
+                }
+            }
+
+            impl<'a> TryFrom<Method<'a>> for $name $(<$life>)? {
+                type Error = MethodKind;
+
+                fn try_from(method: Method<'a>) -> Result<Self, MethodKind> {
+                    match method {
+                        Method::$name(method) => Ok(method),
+                        other => Err(other.kind()),
+                    }
+                }
+            }
+        )*
+
+        /// Any method. `Display` gives its name and fields on one line, with secrets hidden.
+        #[derive(Clone, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Method<'a> {
+            $(#[doc = concat!("`", $spelling, "`")] $name($name $(<$life>)?),)*
+        }
+
+        /// Which method, without its fields. `Display` gives its name.
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum MethodKind {
+            $(#[doc = concat!("`", $spelling, "`")] $name,)*
+        }
+
+        impl<'a> Method<'a> {
+            /// Which method this is.
+            #[inline]
+            pub fn kind(&self) -> MethodKind {
+                match self {
+                    $(Self::$name(_) => MethodKind::$name,)*
+                }
+            }
+
+            /// Whether the method has a `no_wait` field, and it is set.
+            pub fn is_no_wait(&self) -> bool {
+                match self {
+                    $(Self::$name(_method) => false $(|| field!(silences $kind _method.$field))*,)*
+                }
+            }
+
+            /// Copies whatever is borrowed.
+            pub fn into_owned(self) -> Method<'static> {
+                match self {
+                    $(Self::$name(method) => Method::$name(method.into_owned()),)*
+                }
+            }
+
+            fn read(kind: MethodKind, reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
+                match kind {
+                    $(MethodKind::$name => $name::read(reader).map(Self::$name),)*
+                }
+            }
+        }
+
+        impl Encode for Method<'_> {
+            fn encode(&self, sink: &mut impl Sink) {
+                match self {
+                    $(Self::$name(method) => method.encode(sink),)*
+                }
+            }
+        }
+
+        impl fmt::Display for Method<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.kind().name())?;
+                match self {
+                    $(Self::$name(_method) => {
+                        $(write!(f, " {}={:?}", stringify!($field), _method.$field)?;)*
+                    })*
+                }
+                Ok(())
+            }
+        }
+
+        impl MethodKind {
+            /// Every method, in the order of the specification.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// The method with these ids.
+            #[inline]
+            pub fn from_id(id: MethodId) -> Option<Self> {
+                match (id.class, id.method) {
+                    $(($class, $method) => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// The class and method ids.
+            #[inline]
+            pub const fn id(self) -> MethodId {
+                match self {
+                    $(Self::$name => MethodId { class: $class, method: $method },)*
+                }
+            }
+
+            /// The name as the specification spells it, such as `basic.get-ok`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$name => $spelling,)*
+                }
+            }
+
+            /// The method with every field zero or empty.
+            pub fn blank(self) -> Method<'static> {
+                match self {
+                    $(Self::$name => Method::$name($name::default()),)*
+                }
+            }
+
+            /// Whether `side` may send the method.
+            #[inline]
+            pub fn is_sent_by(self, side: Side) -> bool {
+                match self {
+                    $(Self::$name => matches!(side, $(Side::$sender)|+),)*
+                }
+            }
+
+            /// The methods that can answer this one.
+            pub fn replies(self) -> &'static [Self] {
+                match self {
+                    $(Self::$name => &[$($(Self::$reply),+)?],)*
+                }
+            }
+
+            /// Whether a content header and a body follow the method.
+            #[inline]
+            pub fn has_content(self) -> bool {
+                match self {
+                    $(Self::$name => methods!(@flag $($content)?),)*
+                }
+            }
+        }
+    };
+    (@owned $name:ident) => { $name };
+    (@owned $name:ident $life:lifetime) => { $name<'static> };
+    (@flag) => { false };
+    (@flag content) => { true };
+}
+
+pub(super) use {field, methods};
