@@ -4,12 +4,13 @@ use super::returns::{Fingerprint, Returns};
 use super::{Client, ClientRole, Confirmation, Delivery, Event, Outcome, Returned};
 use crate::connection::channels::Channel;
 use crate::connection::ledger;
-use crate::connection::message::Envelope;
+use crate::connection::message::{Envelope, Receipt};
 use crate::connection::role::{Events, Role, Rules};
 use crate::method::*;
 use crate::wire::ProtocolHeader;
 use crate::{
-    ChannelId, CloseReason, DeliveryTag, Error, Fault, Instant, Limits, Message, PublishId,
+    ChannelId, CloseReason, Content, DeliveryTag, Error, Fault, Instant, Limits, Message,
+    PublishId, ReplyCode, RequestId,
 };
 
 /// What only a client keeps for a channel.
@@ -93,36 +94,69 @@ impl Rules for ClientRole {
         }))
     }
 
-    #[inline]
-    fn on_message<'a>(
+    #[inline(always)]
+    fn on_message(
         &self,
         channel: &mut Channel<ChannelState>,
-        envelope: Envelope,
-        message: Message<'a>,
+        Envelope { kind, number: tag, .. }: Envelope,
+        message: &Message<'_>,
         limits: &Limits,
-    ) -> Result<Event<'a>, Fault> {
-        let (id, ledger) = (channel.id, &mut channel.ledger);
-        let delivery = |number, redelivered, needs_ack, message| Delivery {
-            tag: DeliveryTag { channel: id, number },
-            redelivered,
-            needs_ack,
-            message,
-        };
-        match envelope {
-            Envelope::Deliver { tag, redelivered } => {
-                let needs_ack =
-                    channel.own.recovering == 0 && ledger.consumers.needs_ack(&message.label());
-                ledger.deliver(tag, needs_ack, limits)?;
-                Ok(Event::Delivery(delivery(tag, redelivered, needs_ack, message)))
+    ) -> Result<Receipt, Fault> {
+        let (ledger, is_recovered) = (&mut channel.ledger, channel.own.recovering > 0);
+        match kind {
+            MethodKind::BasicDeliver => {
+                let needs_ack = !is_recovered && ledger.consumers.needs_ack(&message.label());
+                ledger.deliver(tag, needs_ack, limits).map(|()| Receipt { number: 0, needs_ack })
             }
-            Envelope::GetOk { tag, redelivered, remaining } => {
+            MethodKind::BasicGetOk => {
                 let (request, needs_ack) = ledger.fetch(tag, limits)?;
-                let is_recovered = channel.own.recovering > 0 && ledger.unsettled.remove(tag);
-                let delivery = delivery(tag, redelivered, needs_ack && !is_recovered, message);
-                Ok(Event::Fetched { request, delivery, remaining })
+                let is_void = is_recovered && ledger.unsettled.remove(tag);
+                Ok(Receipt { number: request.serial.into(), needs_ack: needs_ack && !is_void })
             }
-            Envelope::Return { code } => Ok(on_return(channel, code, message)),
-            Envelope::Publish { .. } => Err(Fault::UnexpectedMethod(envelope.kind())),
+            _ => Ok(Receipt {
+                number: on_return(
+                    channel,
+                    &message.exchange(),
+                    &message.routing_key(),
+                    message.into(),
+                )
+                .unwrap_or(0),
+                needs_ack: false,
+            }),
+        }
+    }
+
+    #[inline(always)]
+    fn message_event(
+        channel: ChannelId,
+        envelope: Envelope,
+        Receipt { number, needs_ack }: Receipt,
+        message: Message<'_>,
+    ) -> Event<'_> {
+        let (tag, redelivered) = (DeliveryTag { channel, number: envelope.number }, envelope.flag);
+        match envelope.kind {
+            MethodKind::BasicDeliver => {
+                Event::Delivery(Delivery { tag, redelivered, needs_ack, message })
+            }
+            MethodKind::BasicGetOk => Event::Fetched {
+                request: RequestId {
+                    channel,
+                    serial: number as u32,
+                    kind: MethodKind::BasicGet,
+                    expects_reply: true,
+                },
+                delivery: Delivery { tag, redelivered, needs_ack, message },
+                remaining: envelope.remaining,
+            },
+            _ => {
+                let publish = (number != 0).then_some(PublishId { channel, number });
+                Event::Returned(Returned {
+                    channel,
+                    publish,
+                    code: ReplyCode(envelope.number as u16),
+                    message,
+                })
+            }
         }
     }
 
@@ -153,27 +187,21 @@ impl Rules for ClientRole {
     }
 }
 
-fn on_return<'a>(
+/// Gives the number of the publish that a return is for, if it can tell.
+fn on_return(
     channel: &mut Channel<ChannelState>,
-    code: crate::ReplyCode,
-    message: Message<'a>,
-) -> Event<'a> {
+    exchange: &[u8],
+    routing_key: &[u8],
+    content: Content<'_>,
+) -> Option<u64> {
+    let (ledger, returns) = (&channel.ledger, &mut channel.own.returns);
     let is_selecting = |pending: &ledger::Pending| pending.id.kind == MethodKind::ConfirmSelect;
     // Until select-ok, a return can only be for a publish from before confirm mode.
-    let is_stray =
-        channel.own.returns.strays_possible && channel.ledger.requests.iter().any(is_selecting);
-    let number = if is_stray || channel.ledger.unconfirmed.len() == 0 {
-        None
-    } else {
-        let content = (&message).into();
-        channel.own.returns.on_return(Fingerprint::of(
-            &message.exchange(),
-            &message.routing_key(),
-            &content,
-        ))
-    };
-    let publish = number.map(|number| PublishId { channel: channel.id, number });
-    Event::Returned(Returned { channel: channel.id, publish, code, message })
+    let is_stray = returns.strays_possible && ledger.requests.iter().any(is_selecting);
+    if is_stray || ledger.unconfirmed.len() == 0 {
+        return None;
+    }
+    returns.on_return(Fingerprint::of(exchange, routing_key, &content))
 }
 
 fn confirm(

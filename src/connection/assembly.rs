@@ -116,7 +116,7 @@ impl Assembly {
 
     pub(super) fn finish(self) -> Message<'static> {
         let Self { names, bytes, body_start, .. } = self;
-        let properties_start = names.size.into();
+        let properties_start = names.method_size();
         Message {
             bytes: bytes.into(),
             names,

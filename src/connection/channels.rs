@@ -107,7 +107,10 @@ impl<S: Default> Channels<S> {
         if !matches!(self.slots.get(index), Some(Slot::Live(channel)) if is_open(channel)) {
             return Err(why_unusable(self.slots.get(index), id));
         }
-        self.by_number(id.number()).ok_or(Error::Misuse(Fault::ChannelNotOpen(id.number())))
+        match &mut self.slots[index] {
+            Slot::Live(channel) => Ok(channel),
+            slot => Err(why_unusable(Some(slot), id)),
+        }
     }
 
     pub(super) fn drain(&mut self) -> impl Iterator<Item = Box<Channel<S>>> {

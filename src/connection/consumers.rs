@@ -1,3 +1,4 @@
+use alloc::borrow::ToOwned;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
@@ -11,6 +12,9 @@ const REMEMBERED: usize = 64;
 pub(crate) struct Consumers {
     by_tag: BTreeMap<Vec<u8>, Consumer>,
     lingering_no_ack: VecDeque<Vec<u8>>,
+    /// The active consumer that was last looked up. Deliveries come in runs for one.
+    recent: Option<bool>,
+    recent_tag: Vec<u8>,
     /// False spares each delivery a look-up.
     any_no_ack: bool,
 }
@@ -51,9 +55,11 @@ impl Consumers {
         let chosen_by_server = Consumer { claimed: true, active: None };
         self.by_tag.entry(tag.to_vec()).or_insert(chosen_by_server).active = Some(!no_ack);
         self.any_no_ack |= no_ack;
+        self.recent = None;
     }
 
     pub(crate) fn stop(&mut self, tag: &[u8]) {
+        self.recent = None;
         match self.by_tag.get_mut(tag) {
             Some(consumer) if consumer.claimed => consumer.active = None,
             _ => drop(self.by_tag.remove(tag)),
@@ -67,17 +73,26 @@ impl Consumers {
             self.lingering_no_ack.push_front(tag.to_vec());
         }
         self.by_tag.remove(tag);
+        self.recent = None;
     }
 
     /// Whether the deliveries of an active consumer need an ack.
     #[inline]
-    pub(crate) fn active(&self, tag: &[u8]) -> Option<bool> {
-        self.by_tag.get(tag)?.active
+    pub(crate) fn active(&mut self, tag: &[u8]) -> Option<bool> {
+        if self.recent.is_none() || self.recent_tag != tag {
+            self.look_up(tag);
+        }
+        self.recent
+    }
+
+    fn look_up(&mut self, tag: &[u8]) {
+        self.recent = self.by_tag.get(tag).and_then(|consumer| consumer.active);
+        tag.clone_into(&mut self.recent_tag);
     }
 
     /// An unknown consumer's deliveries count as needing one, so that no folded ack covers them.
     #[inline]
-    pub(crate) fn needs_ack(&self, tag: &[u8]) -> bool {
+    pub(crate) fn needs_ack(&mut self, tag: &[u8]) -> bool {
         !self.any_no_ack
             || self.active(tag).unwrap_or_else(|| !self.lingering_no_ack.iter().any(|t| t == tag))
     }

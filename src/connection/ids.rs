@@ -60,7 +60,8 @@ pub struct PublishId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId {
     pub(crate) channel: ChannelId,
-    pub(crate) serial: u64,
+    /// It wraps, long after the request has left the channel's bounded queue.
+    pub(crate) serial: u32,
     pub(crate) kind: MethodKind,
     pub(crate) expects_reply: bool,
 }

@@ -7,8 +7,8 @@ use alloc::collections::VecDeque;
 
 use super::outbox::{Measured, Outbox};
 use crate::method::BasicAck;
+use crate::wire::Method;
 use crate::wire::codec::Encode;
-use crate::wire::{Method, frame};
 use crate::{Content, Output};
 
 /// What a command waits for, and what it makes others wait for.
@@ -61,9 +61,7 @@ impl Lane {
         size: usize,
     ) {
         let channel = self.channel;
-        self.write(outbox, turn, |output| {
-            frame::write_method(channel, method, size, &mut output.bytes)
-        });
+        self.write(outbox, turn, |output| output.write_method(channel, method, size));
     }
 
     /// Writes one of the core's own answers at once, since the peer is waiting for it.
@@ -72,7 +70,7 @@ impl Lane {
         outbox.write(self.channel, method);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_message(
         &mut self,
         outbox: &mut Outbox,
@@ -81,7 +79,12 @@ impl Lane {
         content: &Content<'_>,
     ) {
         let channel = self.channel;
-        self.write(outbox, Turn::Any, |output| measured.write(channel, method, content, output));
+        self.write(
+            outbox,
+            Turn::Any,
+            #[inline(always)]
+            |output| measured.write(channel, method, content, output),
+        );
     }
 
     /// Sends an ack, or widens the previous one to cover it if that is still in the output.
@@ -94,7 +97,7 @@ impl Lane {
         if let Some(last) = self.last_ack.as_mut().filter(|last| last.epoch == outbox.epoch) {
             let tag = last.tag.max(ack.delivery_tag);
             if tag < settled_below {
-                let tail = &mut outbox.output.bytes[last.end - TAIL..last.end];
+                let tail = &mut outbox.output.before(last.end)[last.end - TAIL..];
                 tail[..8].copy_from_slice(&tag.to_be_bytes());
                 tail[8] = 1;
                 last.tag = tag;
@@ -102,16 +105,14 @@ impl Lane {
             }
         }
         let (channel, size) = (self.channel, ack.measure().unwrap_or_default());
-        self.write(outbox, Turn::Any, |output| {
-            frame::write_method(channel, &ack, size, &mut output.bytes)
-        });
+        self.write(outbox, Turn::Any, |output| output.write_method(channel, &ack, size));
         if self.held.is_empty() {
-            let end = outbox.output.bytes.len();
+            let end = outbox.output.end();
             self.last_ack = Some(LastAck { epoch: outbox.epoch, end, tag: ack.delivery_tag });
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, outbox: &mut Outbox, turn: Turn, write: impl FnOnce(&mut Output)) {
         self.last_ack = None;
         if turn != Turn::Any {

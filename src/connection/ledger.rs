@@ -32,7 +32,7 @@ pub(crate) struct Pending {
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) requests: VecDeque<Pending>,
-    last_request: u64,
+    last_request: u32,
     pub(crate) consumers: Consumers,
     pub(crate) mode: Mode,
     pub(crate) unconfirmed: TagSet,
@@ -107,7 +107,7 @@ impl Ledger {
         kind: MethodKind,
         expects_reply: bool,
     ) -> RequestId {
-        self.last_request += 1;
+        self.last_request = self.last_request.wrapping_add(1);
         RequestId { channel, serial: self.last_request, kind, expects_reply }
     }
 
@@ -156,7 +156,7 @@ impl Ledger {
         Ok((id, !no_ack))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deliver(
         &mut self,
         tag: u64,
@@ -208,7 +208,7 @@ impl Ledger {
     }
 
     /// Enters a publish, and gives its number in confirm mode.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&mut self, limits: &Limits) -> Result<Option<u64>, Fault> {
         if self.mode != Mode::Confirm {
             return Ok(None);

@@ -10,7 +10,7 @@ use super::content::Body;
 use crate::method::{BasicDeliver, BasicGetOk, BasicPublish, BasicReturn};
 use crate::wire::codec::{Encode, Reader, Writer};
 use crate::wire::{DecodeError, EncodeError, Method, MethodId, MethodKind, PropertiesRef};
-use crate::{Content, Error, Fault, ReplyCode, TextRef, Value};
+use crate::{Content, Error, Fault, TextRef, Value};
 
 /// A publish, a delivery or a return, with its properties and its body.
 ///
@@ -26,34 +26,57 @@ pub struct Message<'a> {
     pub(super) body_start: u32,
 }
 
-/// The size of a content method, and where its strings are.
+/// Four 16-bit offsets into a content method. In one word they move at once; as four fields they
+/// stall the processor's store forwarding.
 #[derive(Clone, Copy)]
-pub(super) struct Names {
-    pub(super) size: u16,
-    exchange: Span,
-    routing_key: Span,
-    /// The consumer's tag, or a return's text.
-    label: Span,
+pub(super) struct Names(u64);
+
+/// Which of the [`Names`].
+#[derive(Clone, Copy)]
+enum Place {
+    End,
+    Exchange,
+    RoutingKey,
+    /// The consumer's tag, or a return's text. Zero if there is neither.
+    Label,
 }
 
+impl Names {
+    #[inline]
+    fn offset(self, place: Place) -> usize {
+        usize::from((self.0 >> (16 * place as u32)) as u16)
+    }
+
+    #[inline]
+    pub(super) fn method_size(self) -> u32 {
+        self.offset(Place::End) as u32
+    }
+}
+
+/// The other fields of a content method. It is flat so that it stays in registers.
+#[derive(Clone, Copy)]
+pub struct Envelope {
+    pub(crate) kind: MethodKind,
+    /// The delivery tag, or a return's code.
+    pub(crate) number: u64,
+    /// A get-ok's `message_count`.
+    pub(crate) remaining: u32,
+    /// `redelivered`, or a publish's `mandatory`.
+    pub(crate) flag: bool,
+    pub(crate) immediate: bool,
+}
+
+/// What the channel's ledger made of a message.
 #[derive(Clone, Copy, Default)]
-struct Span {
-    start: u16,
-    len: u16,
-}
-
-/// The other fields of a content method.
-#[derive(Clone, Copy)]
-pub enum Envelope {
-    Publish { mandatory: bool, immediate: bool },
-    Return { code: ReplyCode },
-    Deliver { tag: u64, redelivered: bool },
-    GetOk { tag: u64, redelivered: bool, remaining: u32 },
+pub struct Receipt {
+    /// The number of the publish, or the serial of the get; zero if there is none.
+    pub(crate) number: u64,
+    pub(crate) needs_ack: bool,
 }
 
 impl Envelope {
     /// Decodes a method's payload, or gives `None` if no content follows the method.
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(payload: &[u8]) -> Result<Option<(Self, Names)>, DecodeError> {
         const PUBLISH: MethodId = MethodKind::BasicPublish.id();
         const RETURN: MethodId = MethodKind::BasicReturn.id();
@@ -61,53 +84,40 @@ impl Envelope {
         const GET_OK: MethodId = MethodKind::BasicGetOk.id();
 
         // A content method that decodes has at most three short strings, so offsets fit 16 bits.
-        let span = |text: &[u8]| Span {
-            start: text.as_ptr().addr().wrapping_sub(payload.as_ptr().addr()) as u16,
-            len: text.len() as u16,
+        let at = |text: &[u8]| (text.as_ptr().addr() - payload.as_ptr().addr()) as u64;
+        let names = |exchange: &[u8], routing_key: &[u8], label: u64| {
+            Names(payload.len() as u64 | at(exchange) << 16 | at(routing_key) << 32 | label << 48)
         };
-        let names = |exchange: &[u8], routing_key: &[u8], label| Names {
-            size: payload.len() as u16,
-            exchange: span(exchange),
-            routing_key: span(routing_key),
-            label,
-        };
+        let envelope =
+            |kind, number, flag| Self { kind, number, remaining: 0, flag, immediate: false };
         let mut reader = Reader::new(payload);
         let decoded = match MethodId::read(&mut reader)? {
             PUBLISH => {
                 let m = BasicPublish::read(&mut reader)?;
-                let envelope = Self::Publish { mandatory: m.mandatory, immediate: m.immediate };
-                (envelope, names(&m.exchange, &m.routing_key, Span::default()))
+                let envelope = envelope(MethodKind::BasicPublish, 0, m.mandatory);
+                (Self { immediate: m.immediate, ..envelope }, names(&m.exchange, &m.routing_key, 0))
             }
             DELIVER => {
                 let m = BasicDeliver::read(&mut reader)?;
-                let envelope = Self::Deliver { tag: m.delivery_tag, redelivered: m.redelivered };
-                (envelope, names(&m.exchange, &m.routing_key, span(&m.consumer_tag)))
+                let envelope = envelope(MethodKind::BasicDeliver, m.delivery_tag, m.redelivered);
+                (envelope, names(&m.exchange, &m.routing_key, at(&m.consumer_tag)))
             }
             RETURN => {
                 let m = BasicReturn::read(&mut reader)?;
-                let envelope = Self::Return { code: m.reply_code };
-                (envelope, names(&m.exchange, &m.routing_key, span(&m.reply_text)))
+                let envelope = envelope(MethodKind::BasicReturn, m.reply_code.0.into(), false);
+                (envelope, names(&m.exchange, &m.routing_key, at(&m.reply_text)))
             }
             GET_OK => {
                 let m = BasicGetOk::read(&mut reader)?;
-                let (tag, redelivered, remaining) =
-                    (m.delivery_tag, m.redelivered, m.message_count);
-                let envelope = Self::GetOk { tag, redelivered, remaining };
-                (envelope, names(&m.exchange, &m.routing_key, Span::default()))
+                let envelope = envelope(MethodKind::BasicGetOk, m.delivery_tag, m.redelivered);
+                (
+                    Self { remaining: m.message_count, ..envelope },
+                    names(&m.exchange, &m.routing_key, 0),
+                )
             }
             _ => return Ok(None),
         };
         reader.finish().map(|()| Some(decoded))
-    }
-
-    #[inline]
-    pub(crate) fn kind(self) -> MethodKind {
-        match self {
-            Self::Publish { .. } => MethodKind::BasicPublish,
-            Self::Return { .. } => MethodKind::BasicReturn,
-            Self::Deliver { .. } => MethodKind::BasicDeliver,
-            Self::GetOk { .. } => MethodKind::BasicGetOk,
-        }
     }
 }
 
@@ -125,13 +135,13 @@ impl Message<'static> {
             .map_err(|_| Error::local(EncodeError::TooLarge))?;
 
         let mut bytes = Vec::with_capacity(size + properties.len() + body.len());
-        method.encode(&mut Writer::new(&mut bytes));
+        method.encode(&mut Writer::append(&mut bytes, size));
         let Ok(Some((_, names))) = Envelope::decode(&bytes) else {
             return Err(Error::local(Fault::UnexpectedMethod(method.kind())));
         };
         bytes.extend_from_slice(properties);
         bytes.extend_from_slice(body);
-        let properties_start = names.size.into();
+        let properties_start = names.method_size();
         Ok(Self {
             bytes: bytes.into(),
             names,
@@ -146,13 +156,13 @@ impl Message<'_> {
     /// The exchange that it was published to.
     #[inline]
     pub fn exchange(&self) -> TextRef<'_> {
-        self.text(self.names.exchange)
+        self.text(Place::Exchange)
     }
 
     /// The key that it was published with.
     #[inline]
     pub fn routing_key(&self) -> TextRef<'_> {
-        self.text(self.names.routing_key)
+        self.text(Place::RoutingKey)
     }
 
     /// Its properties.
@@ -164,7 +174,7 @@ impl Message<'_> {
     }
 
     /// One of its headers.
-    #[inline]
+    #[inline(always)]
     pub fn header(&self, key: impl AsRef<[u8]>) -> Option<Value<'_>> {
         self.properties().header(key)
     }
@@ -209,17 +219,17 @@ impl Message<'_> {
 
     #[inline]
     pub(crate) fn label(&self) -> TextRef<'_> {
-        self.text(self.names.label)
+        self.text(Place::Label)
     }
 
     fn method_bytes(&self) -> &[u8] {
-        &self.bytes[..self.names.size.into()]
+        &self.bytes[..self.names.offset(Place::End)]
     }
 
     #[inline]
-    fn text(&self, span: Span) -> TextRef<'_> {
-        let start = usize::from(span.start);
-        TextRef(&self.bytes[start..start + usize::from(span.len)])
+    fn text(&self, place: Place) -> TextRef<'_> {
+        let (before, rest) = self.bytes.split_at(self.names.offset(place));
+        TextRef(&rest[..before.last().map_or(0, |length| usize::from(*length))])
     }
 }
 

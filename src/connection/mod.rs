@@ -246,7 +246,7 @@ impl<R: Role> Connection<R> {
             self.abandon(Error::HeartbeatMissed);
         }
         if self.timers.beat(now) && self.outbox.output.len() + self.outbox.taken == 0 {
-            frame::write_heartbeat(0, &mut self.outbox.output.bytes);
+            frame::write_heartbeat(0, self.outbox.output.extend(frame::OVERHEAD));
             self.timers.sent_heartbeat();
         }
         self.outcome()

@@ -1,7 +1,7 @@
 //! Checking that a command fits, and encoding it into the output.
 
 use super::content::Body;
-use crate::wire::codec::Encode;
+use crate::wire::codec::{Encode, Writer};
 use crate::wire::frame::{self, FRAME_END, Head, OVERHEAD};
 use crate::wire::{ContentHeader, FrameKind, Method};
 use crate::{Content, Error, Fault, Limit, Limits, Output, Side};
@@ -42,7 +42,7 @@ impl Outbox {
             taken: 0,
             held: 0,
             epoch: 0,
-            max_output: limits.max_output,
+            max_output: limits.max_output.max(1),
             largest_body: 0,
             max_payload: 0,
             max_header: 0,
@@ -75,7 +75,7 @@ impl Outbox {
         Ok(size)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn measure_message(
         &mut self,
         method: &impl Encode,
@@ -85,7 +85,7 @@ impl Outbox {
         let method = method.measure().map_err(Error::local)?;
         let header = header_of(content).measure().map_err(Error::local)?;
         fit(FrameKind::Header, header, self.max_header)?;
-        if self.len() >= self.max_output.max(1) {
+        if self.len() >= self.max_output {
             return Err(Error::Full(Limit::Output));
         }
         self.largest_body = self.largest_body.max(content.body().len());
@@ -96,7 +96,7 @@ impl Outbox {
     pub(crate) fn write(&mut self, channel: u16, method: &Method<'_>) {
         // The core's own methods are short, and their texts are cut to fit.
         if let Ok(size) = method.measure() {
-            frame::write_method(channel, method, size, &mut self.output.bytes);
+            self.output.write_method(channel, method, size);
         }
     }
 
@@ -106,7 +106,7 @@ impl Outbox {
     }
 
     pub(crate) fn write_raw(&mut self, bytes: &[u8]) {
-        self.output.bytes.extend_from_slice(bytes);
+        self.output.put(bytes);
     }
 
     pub(super) fn discard(&mut self) {
@@ -128,8 +128,16 @@ fn header_of<'a>(content: &Content<'a>) -> ContentHeader<'a> {
     ContentHeader { body_size: content.body().len() as u64, properties: content.properties }
 }
 
-impl Measured {
+impl Output {
+    /// `size` is what measuring the method gave.
     #[inline]
+    pub(super) fn write_method(&mut self, channel: u16, method: &impl Encode, size: usize) {
+        frame::write_method(channel, method, self.extend(size + OVERHEAD));
+    }
+}
+
+impl Measured {
+    #[inline(always)]
     pub(super) fn write(
         self,
         channel: u16,
@@ -137,31 +145,36 @@ impl Measured {
         content: &Content<'_>,
         output: &mut Output,
     ) {
-        frame::write_method(channel, method, self.method, &mut output.bytes);
-        header_of(content).write(channel, self.header, &mut output.bytes);
-        match content.body() {
-            [] => {}
-            body if body.len() < SPLICE_FROM && body.len() <= self.max_payload => {
-                frame::write_body(channel, body, &mut output.bytes);
-            }
-            _ => self.write_large(channel, &content.body, output),
+        let body = content.body();
+        let is_small = (1..SPLICE_FROM.min(self.max_payload)).contains(&body.len());
+        let (method_frame, header_frame) = (self.method + OVERHEAD, self.header + OVERHEAD);
+        let body_frame = if is_small { body.len() + OVERHEAD } else { 0 };
+
+        let mut place = Writer::new(output.extend(method_frame + header_frame + body_frame));
+        frame::write_method(channel, method, place.next(method_frame));
+        header_of(content).write(channel, place.next(header_frame));
+        if is_small {
+            frame::write_body(channel, body, place.next(body_frame));
+        } else if !body.is_empty() {
+            write_large(channel, &content.body, self.max_payload, output);
         }
     }
+}
 
-    fn write_large(self, channel: u16, body: &Body<'_>, output: &mut Output) {
-        let pieces = body.as_slice().chunks(self.max_payload);
-        match body {
-            Body::Shared(body) if body.len() >= SPLICE_FROM => {
-                for piece in pieces {
-                    output.bytes.extend(Head::encode(FrameKind::Body, channel, piece.len()));
-                    output.splice(body.slice_ref(piece));
-                    output.bytes.push(FRAME_END);
-                }
-            }
-            _ => {
-                output.bytes.reserve(body.as_slice().len() + pieces.len() * OVERHEAD);
-                pieces.for_each(|piece| frame::write_body(channel, piece, &mut output.bytes));
-            }
+fn write_large(channel: u16, body: &Body<'_>, max_payload: usize, output: &mut Output) {
+    let pieces = body.as_slice().chunks(max_payload);
+    let shared = match body {
+        Body::Shared(body) if body.len() >= SPLICE_FROM => Some(body),
+        _ => None,
+    };
+    let copied = if shared.is_some() { 0 } else { body.as_slice().len() };
+    output.reserve(copied + pieces.len() * OVERHEAD);
+    for piece in pieces {
+        output.put(&Head::encode(FrameKind::Body, channel, piece.len()));
+        match shared {
+            Some(body) => output.splice(body.slice_ref(piece)),
+            None => output.put(piece),
         }
+        output.put(&[FRAME_END]);
     }
 }

@@ -13,8 +13,10 @@ const KEPT_CAPACITY: usize = 1 << 20;
 /// [`take_output`](crate::Connection::take_output).
 #[derive(Default)]
 pub struct Output {
-    pub(crate) bytes: Vec<u8>,
+    /// Initialised beyond `end`, so that a frame can be written into a slice.
+    bytes: Vec<u8>,
     written: usize,
+    end: usize,
     /// Each goes out before the byte of `bytes` at its offset.
     spliced: VecDeque<(usize, Bytes)>,
     spliced_len: usize,
@@ -24,7 +26,7 @@ impl Output {
     /// How many bytes are left.
     #[inline]
     pub fn len(&self) -> usize {
-        self.bytes.len() - self.written + self.spliced_len
+        self.end - self.written + self.spliced_len
     }
 
     /// Whether no bytes are left.
@@ -38,7 +40,7 @@ impl Output {
         let mut start = self.written;
         let spliced = self.spliced.iter().map(|(offset, body)| (*offset, &body[..]));
         spliced
-            .chain([(self.bytes.len(), &[][..])])
+            .chain([(self.end, &[][..])])
             .flat_map(move |(offset, body)| {
                 [&self.bytes[core::mem::replace(&mut start, offset)..offset], body]
             })
@@ -51,7 +53,7 @@ impl Output {
         match self.spliced.front() {
             Some((offset, body)) if *offset == self.written => body,
             Some((offset, _)) => &self.bytes[self.written..*offset],
-            None => &self.bytes[self.written..],
+            None => &self.bytes[self.written..self.end],
         }
     }
 
@@ -71,8 +73,9 @@ impl Output {
             }
         }
         // Moving the rest forward costs no more than writing what went before it did.
-        if self.written >= self.bytes.len() - self.written {
-            self.bytes.drain(..self.written);
+        if self.written >= self.end - self.written {
+            self.bytes.copy_within(self.written..self.end, 0);
+            self.end -= self.written;
             self.spliced.iter_mut().for_each(|(offset, _)| *offset -= self.written);
             self.written = 0;
             if self.is_empty() && self.bytes.capacity() > KEPT_CAPACITY {
@@ -81,10 +84,55 @@ impl Output {
         }
     }
 
+    /// Adds `size` bytes, which the caller must overwrite.
+    #[inline(always)]
+    pub(crate) fn extend(&mut self, size: usize) -> &mut [u8] {
+        let start = self.end;
+        self.end += size;
+        if self.end > self.bytes.len() {
+            self.initialise();
+        }
+        &mut self.bytes[start..self.end]
+    }
+
+    #[cold]
+    fn initialise(&mut self) {
+        self.bytes.resize(self.end, 0);
+        self.bytes.resize(self.bytes.capacity().min(self.end + 4096), 0);
+    }
+
+    /// Adds a copy of `bytes`, and touches fresh memory only once.
+    pub(crate) fn put(&mut self, bytes: &[u8]) {
+        match self.bytes.get_mut(self.end..self.end + bytes.len()) {
+            Some(place) => place.copy_from_slice(bytes),
+            None => {
+                self.bytes.truncate(self.end);
+                self.bytes.extend_from_slice(bytes);
+            }
+        }
+        self.end += bytes.len();
+    }
+
+    pub(crate) fn reserve(&mut self, size: usize) {
+        self.bytes.reserve((self.end + size).saturating_sub(self.bytes.len()));
+    }
+
+    /// The offset of the end, which holds until the output is next advanced or moved.
+    #[inline]
+    pub(crate) fn end(&self) -> usize {
+        self.end
+    }
+
+    /// The bytes before an offset, to be changed in place.
+    #[inline]
+    pub(crate) fn before(&mut self, offset: usize) -> &mut [u8] {
+        &mut self.bytes[..offset]
+    }
+
     /// Adds a body that is not empty.
     pub(crate) fn splice(&mut self, body: Bytes) {
         self.spliced_len += body.len();
-        self.spliced.push_back((self.bytes.len(), body));
+        self.spliced.push_back((self.end, body));
     }
 
     /// Moves all of `other` to the end.
@@ -93,11 +141,11 @@ impl Output {
             return core::mem::swap(self, other);
         }
         let other = core::mem::take(other);
-        let base = self.bytes.len();
+        let base = self.end;
         let moved = other.spliced.into_iter().map(|(at, body)| (base + at - other.written, body));
         self.spliced.extend(moved);
         self.spliced_len += other.spliced_len;
-        self.bytes.extend_from_slice(&other.bytes[other.written..]);
+        self.put(&other.bytes[other.written..other.end]);
     }
 }
 

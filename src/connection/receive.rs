@@ -39,18 +39,19 @@ impl<R: Role> Connection<R> {
             && self.framer.is_between_frames()
             && let Some(whole) = Whole::find(input, self.max_payload, &self.limits)
             && whole.channel != 0
-            && whole.envelope.kind().is_sent_by(R::PEER)
+            && whole.envelope.kind.is_sent_by(R::PEER)
             && let Some(channel) = self.channels.by_number(whole.channel)
             && channel.phase.is_listening()
             && channel.assembly.is_none()
         {
             *input = whole.rest;
-            match self.role.on_message(channel, whole.envelope, whole.message, &self.limits) {
-                Ok(event) => {
+            match self.role.on_message(channel, whole.envelope, &whole.message, &self.limits) {
+                Ok(receipt) => {
+                    let id = channel.id;
                     self.after_message(whole.channel, whole.envelope);
-                    return Ok(Some(event));
+                    return Ok(Some(R::message_event(id, whole.envelope, receipt, whole.message)));
                 }
-                Err(fault) => self.punish(whole.channel, fault, whole.envelope.kind().id(), now),
+                Err(fault) => self.punish(whole.channel, fault, whole.envelope.kind.id(), now),
             }
         }
         self.receive_frames(input, now)
@@ -168,7 +169,7 @@ impl<R: Role> Connection<R> {
             return Ok(None);
         }
         if let Some((envelope, names)) = Envelope::decode(&payload)? {
-            self.check_method(head.channel, envelope.kind())?;
+            self.check_method(head.channel, envelope.kind)?;
             let assembly = Assembly::begin(envelope, names, payload);
             if let Some(channel) = self.channels.by_number(head.channel) {
                 self.assembling += channel.assembly.insert(assembly).len();
@@ -193,7 +194,7 @@ impl<R: Role> Connection<R> {
     ) -> Result<(), Fault> {
         let assembly = self.channels.by_number(channel).and_then(|c| c.assembly.as_mut());
         let Some(assembly) = assembly else { return Ok(()) };
-        *failed = assembly.envelope.kind().id();
+        *failed = assembly.envelope.kind.id();
         let before = assembly.len();
         add(assembly)?;
         self.assembling += assembly.len() - before;
@@ -207,16 +208,16 @@ impl<R: Role> Connection<R> {
             return Ok(None);
         };
         self.assembling -= assembly.len();
-        let envelope = assembly.envelope;
-        let event = self.role.on_message(channel, envelope, assembly.finish(), &self.limits)?;
+        let (id, envelope, message) = (channel.id, assembly.envelope, assembly.finish());
+        let receipt = self.role.on_message(channel, envelope, &message, &self.limits)?;
         self.after_message(number, envelope);
-        Ok(Some(event))
+        Ok(Some(R::message_event(id, envelope, receipt, message)))
     }
 
     /// A get-ok is a reply too, so the channel's next request may go.
     #[inline]
     fn after_message(&mut self, channel: u16, envelope: Envelope) {
-        if R::SIDE == Side::Client && matches!(envelope, Envelope::GetOk { .. }) {
+        if R::SIDE == Side::Client && envelope.kind == MethodKind::BasicGetOk {
             self.release(channel);
         }
     }

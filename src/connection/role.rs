@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use core::fmt::Debug;
 
 use super::channels::Channel;
-use super::message::Envelope;
+use super::message::{Envelope, Receipt};
 use crate::wire::{Method, ProtocolHeader};
 use crate::{
     ChannelId, CloseReason, Connection, Error, Fault, Instant, Limits, Message, RequestId, Side,
@@ -41,14 +41,22 @@ pub trait Rules: Sized + Send + 'static {
         method: Method<'a>,
     ) -> Result<Option<Self::Event<'a>>, Fault>;
 
-    /// A whole message whose method the peer may send.
-    fn on_message<'a>(
+    /// Enters a whole message, whose method the peer may send, in the channel's ledger.
+    fn on_message(
         &self,
         channel: &mut Channel<Self::ChannelState>,
         envelope: Envelope,
-        message: Message<'a>,
+        message: &Message<'_>,
         limits: &Limits,
-    ) -> Result<Self::Event<'a>, Fault>;
+    ) -> Result<Receipt, Fault>;
+
+    /// Kept apart from `on_message`, so that the event is built in place and never moved.
+    fn message_event(
+        channel: ChannelId,
+        envelope: Envelope,
+        receipt: Receipt,
+        message: Message<'_>,
+    ) -> Self::Event<'_>;
 
     /// Reports what was outstanding on a channel that has ended.
     fn on_abandoned(_: &mut Channel<Self::ChannelState>, _: &Error, _: &mut Events<Self>) {}

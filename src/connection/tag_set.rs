@@ -1,12 +1,91 @@
 use alloc::collections::VecDeque;
-use core::ops::RangeInclusive;
+use core::ops::{Range, RangeInclusive};
 
 /// The outstanding numbers of a channel's deliveries or publishes.
 ///
-/// Numbers come in rising order and mostly leave in it, so this is a sorted queue of 64-bit words:
-/// constant time at the ends, logarithmic between, and no memory for the gaps.
+/// Numbers come in rising order and mostly leave in it, and while they do the set is one range.
+/// Anything else spills the range into a bitmap.
 #[derive(Default)]
 pub(crate) struct TagSet {
+    /// Higher than all of `older`.
+    newest: Range<u64>,
+    older: Bitmap,
+}
+
+impl TagSet {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.older.len + (self.newest.end - self.newest.start) as usize
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<u64> {
+        self.older.first().or(self.newest.clone().next())
+    }
+
+    pub(crate) fn last(&self) -> Option<u64> {
+        self.newest.clone().next_back().or_else(|| self.older.last())
+    }
+
+    pub(crate) fn contains(&self, tag: u64) -> bool {
+        self.newest.contains(&tag) || self.older.contains(tag)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, tag: u64) {
+        if tag == self.newest.end && tag != u64::MAX {
+            self.newest.end += 1;
+        } else {
+            self.insert_apart(tag);
+        }
+    }
+
+    fn insert_apart(&mut self, tag: u64) {
+        self.spill(self.newest.end);
+        if tag > self.newest.end && tag != u64::MAX {
+            self.newest = tag..tag + 1;
+        } else {
+            self.older.insert(tag);
+            self.newest.start = self.newest.start.max(tag);
+            self.newest.end = self.newest.start;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, tag: u64) -> bool {
+        if !self.newest.contains(&tag) {
+            return self.older.remove(tag);
+        }
+        if tag != self.newest.start {
+            self.spill(tag);
+        }
+        self.newest.start = tag + 1;
+        true
+    }
+
+    /// Removes some of the lowest numbers, consecutive and at most `limit`.
+    #[inline]
+    pub(crate) fn pop_run(&mut self, limit: u64) -> Option<RangeInclusive<u64>> {
+        if self.older.len > 0 {
+            return self.older.pop_run(limit);
+        }
+        let first = self.newest.clone().next().filter(|first| *first <= limit)?;
+        let last = limit.min(self.newest.end - 1);
+        self.newest.start = last + 1;
+        Some(first..=last)
+    }
+
+    /// Moves the numbers below `end` from the range into the bitmap.
+    fn spill(&mut self, end: u64) {
+        (self.newest.start..end).for_each(|tag| self.older.insert(tag));
+        self.newest.start = end;
+    }
+}
+
+/// A sorted queue of 64-bit words: constant time at the ends, logarithmic between, and no memory
+/// for the gaps.
+#[derive(Default)]
+struct Bitmap {
     /// The first and the last word are never empty.
     words: VecDeque<Word>,
     len: usize,
@@ -25,28 +104,23 @@ impl Word {
     }
 }
 
-impl TagSet {
+impl Bitmap {
     #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    #[inline]
-    pub(crate) fn first(&self) -> Option<u64> {
+    fn first(&self) -> Option<u64> {
         self.words.front().map(|word| word.base + u64::from(word.bits.trailing_zeros()))
     }
 
-    pub(crate) fn last(&self) -> Option<u64> {
+    fn last(&self) -> Option<u64> {
         self.words.back().map(|word| word.base + u64::from(63 - word.bits.leading_zeros()))
     }
 
-    pub(crate) fn contains(&self, tag: u64) -> bool {
+    fn contains(&self, tag: u64) -> bool {
         let Word { base, bits } = Word::of(tag);
         self.find(base).is_ok_and(|index| self.words[index].bits & bits != 0)
     }
 
     #[inline]
-    pub(crate) fn insert(&mut self, tag: u64) {
+    fn insert(&mut self, tag: u64) {
         let new = Word::of(tag);
         match self.words.back_mut() {
             Some(word) if word.base == new.base => {
@@ -72,13 +146,13 @@ impl TagSet {
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, tag: u64) -> bool {
+    fn remove(&mut self, tag: u64) -> bool {
         let Word { base, bits } = Word::of(tag);
         self.find(base).is_ok_and(|index| self.clear(index, bits))
     }
 
     /// Removes the lowest run of consecutive numbers, or as much of it as is at most `limit`.
-    pub(crate) fn pop_run(&mut self, limit: u64) -> Option<RangeInclusive<u64>> {
+    fn pop_run(&mut self, limit: u64) -> Option<RangeInclusive<u64>> {
         let first = self.first().filter(|first| *first <= limit)?;
         let mut next = first;
         loop {

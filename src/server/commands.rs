@@ -105,15 +105,15 @@ impl Server {
 
     /// Delivers a message to a consumer whose request has been accepted. The core fills in the
     /// delivery tag, and knows whether the consumer acks.
-    #[inline]
+    #[inline(always)]
     pub fn deliver<'c>(
         &mut self,
         channel: ChannelId,
-        method: BasicDeliver<'_>,
+        mut method: BasicDeliver<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<DeliveryTag, Error> {
         let sender = self.sender(channel)?;
-        let ledger = &sender.channel.ledger;
+        let ledger = &mut sender.channel.ledger;
         let Some(needs_ack) = ledger.consumers.active(&method.consumer_tag) else {
             return Err(Error::local(Fault::UnknownConsumer));
         };
@@ -121,7 +121,8 @@ impl Server {
             return Err(Error::local(Fault::Paused));
         }
         let number = ledger.last_delivery.saturating_add(1);
-        send_delivery(sender, &method.delivery_tag(number), needs_ack, &content.into())?;
+        method.delivery_tag = number;
+        send_delivery(sender, &method, needs_ack, &content.into())?;
         Ok(DeliveryTag { channel, number })
     }
 
@@ -278,7 +279,7 @@ impl Server {
         match oldest {
             _ if !request.expects_reply => Ok(None),
             Some(pending) if pending.id == request => Ok(oldest),
-            Some(pending) if pending.id.serial < request.serial => {
+            Some(pending) if request.serial.wrapping_sub(pending.id.serial).cast_signed() > 0 => {
                 Err(Error::local(Fault::OutOfTurn))
             }
             _ => Err(Error::local(Fault::NothingToAnswer)),
@@ -310,7 +311,7 @@ fn take_confirmed(ledger: &mut ledger::Ledger, tag: u64, multiple: bool) -> Resu
     if known { Ok(()) } else { Err(Error::local(Fault::UnknownPublish(tag))) }
 }
 
-#[inline]
+#[inline(always)]
 fn send_delivery(
     sender: Sender<'_, ServerRole>,
     method: &BasicDeliver<'_>,
@@ -334,7 +335,7 @@ fn send_fetched(
     })
 }
 
-#[inline]
+#[inline(always)]
 fn send_message(
     Sender { channel, outbox, .. }: Sender<'_, ServerRole>,
     method: &impl Encode,

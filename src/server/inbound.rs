@@ -4,7 +4,7 @@ use alloc::format;
 
 use super::{Event, Publish, Server, ServerRole, Settlement};
 use crate::connection::channels::Channel;
-use crate::connection::message::Envelope;
+use crate::connection::message::{Envelope, Receipt};
 use crate::connection::role::{Role, Rules};
 use crate::method::*;
 use crate::wire::ProtocolHeader;
@@ -82,23 +82,35 @@ impl Rules for ServerRole {
         Ok(Some(Event::Request { id, method }))
     }
 
-    #[inline]
-    fn on_message<'a>(
+    #[inline(always)]
+    fn on_message(
         &self,
         channel: &mut Channel<ChannelState>,
         envelope: Envelope,
-        message: Message<'a>,
+        _: &Message<'_>,
         limits: &Limits,
-    ) -> Result<Event<'a>, Fault> {
-        let Envelope::Publish { mandatory, immediate } = envelope else {
-            return Err(Fault::UnexpectedMethod(envelope.kind()));
-        };
-        if immediate && !self.legacy_features {
+    ) -> Result<Receipt, Fault> {
+        if envelope.immediate && !self.legacy_features {
             return Err(Fault::NotImplemented("immediate=true"));
         }
-        let number = channel.ledger.publish(limits)?;
-        let id = number.map(|number| PublishId { channel: channel.id, number });
-        Ok(Event::Publish(Publish { channel: channel.id, id, mandatory, immediate, message }))
+        Ok(Receipt { number: channel.ledger.publish(limits)?.unwrap_or(0), needs_ack: false })
+    }
+
+    #[inline(always)]
+    fn message_event(
+        channel: ChannelId,
+        envelope: Envelope,
+        Receipt { number, .. }: Receipt,
+        message: Message<'_>,
+    ) -> Event<'_> {
+        let id = (number != 0).then_some(PublishId { channel, number });
+        Event::Publish(Publish {
+            channel,
+            id,
+            mandatory: envelope.flag,
+            immediate: envelope.immediate,
+            message,
+        })
     }
 
     fn deferred_close(&self, id: RequestId, reason: &CloseReason) -> Option<Event<'static>> {

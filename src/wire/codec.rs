@@ -108,7 +108,10 @@ impl<'a> Reader<'a> {
 
 /// Takes a method's fields in wire order, to measure or to write them.
 pub trait Sink {
+    /// Bytes whose number is a constant.
     fn put(&mut self, bytes: &[u8]);
+    /// Bytes whose number varies.
+    fn put_sized(&mut self, bytes: &[u8]);
     fn bit(&mut self, name: &'static str, value: &bool);
     fn refuse(&mut self, _error: EncodeError) {}
 
@@ -142,19 +145,19 @@ pub trait Sink {
         self.u16(name, &value.0);
     }
 
-    #[inline]
+    #[inline(always)]
     fn short(&mut self, name: &'static str, value: &Text<'_>) {
         if value.len() > 255 {
             self.refuse(EncodeError::TooLong(name));
         }
         self.put(&[value.len() as u8]);
-        self.put(value);
+        self.put_sized(value);
     }
 
     fn long(&mut self, name: &'static str, value: &Text<'_>) {
         // A length that overflows here overflows the frame's too, which is refused.
         self.u32(name, &(value.len() as u32));
-        self.put(value);
+        self.put_sized(value);
     }
 
     fn secret(&mut self, name: &'static str, value: &Secret<'_>) {
@@ -191,6 +194,11 @@ struct Ruler {
 
 impl Sink for Ruler {
     #[inline]
+    fn put_sized(&mut self, bytes: &[u8]) {
+        self.put(bytes);
+    }
+
+    #[inline]
     fn put(&mut self, bytes: &[u8]) {
         self.size += bytes.len();
     }
@@ -207,31 +215,72 @@ impl Sink for Ruler {
     }
 }
 
-/// Appends fields to a buffer.
+/// Fills a slice that was measured for what is written. A slice stays in registers, which a `Vec`
+/// does not.
 pub(crate) struct Writer<'a> {
-    out: &'a mut Vec<u8>,
-    bits: u8,
+    rest: &'a mut [u8],
+    /// The octet of the method's run of bits, and how many of them are written.
+    bits: Option<(&'a mut u8, u8)>,
 }
 
 impl<'a> Writer<'a> {
-    #[inline]
-    pub(crate) fn new(out: &'a mut Vec<u8>) -> Self {
-        Self { out, bits: 0 }
+    #[inline(always)]
+    pub(crate) fn new(place: &'a mut [u8]) -> Self {
+        Self { rest: place, bits: None }
+    }
+
+    /// Makes `out` longer by `size`, and writes there.
+    pub(crate) fn append(out: &'a mut Vec<u8>, size: usize) -> Self {
+        let start = out.len();
+        out.resize(start + size, 0);
+        Self::new(&mut out[start..])
+    }
+
+    /// Splits off the place of the next `size` bytes.
+    #[inline(always)]
+    pub(crate) fn next(&mut self, size: usize) -> &'a mut [u8] {
+        let (place, rest) = core::mem::take(&mut self.rest).split_at_mut(size);
+        self.rest = rest;
+        place
     }
 }
 
 impl Sink for Writer<'_> {
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
-        self.out.extend_from_slice(bytes);
+        self.next(bytes.len()).copy_from_slice(bytes);
     }
 
-    #[inline]
-    fn bit(&mut self, _name: &'static str, value: &bool) {
-        match self.out.last_mut() {
-            Some(octet) if self.bits > 0 => *octet |= u8::from(*value) << self.bits,
-            _ => self.out.push(u8::from(*value)),
+    #[inline(always)]
+    fn put_sized(&mut self, bytes: &[u8]) {
+        let place = self.next(bytes.len());
+        // Two words that may overlap cover any length from one word to two. Names are that short,
+        // and a call to `memcpy` costs more than copying them does.
+        macro_rules! copy_as {
+            ($($word:ty),*) => {$(
+                if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+                    let (first, last) = (<$word>::from_ne_bytes(*first), <$word>::from_ne_bytes(*last));
+                    place.first_chunk_mut().into_iter().for_each(|word| *word = first.to_ne_bytes());
+                    place.last_chunk_mut().into_iter().for_each(|word| *word = last.to_ne_bytes());
+                    return;
+                }
+            )*};
         }
-        self.bits += 1;
+        if bytes.len() > 32 {
+            return place.copy_from_slice(bytes);
+        }
+        copy_as!(u128, u64, u32, u16, u8);
+    }
+
+    #[inline(always)]
+    fn bit(&mut self, _name: &'static str, value: &bool) {
+        if let Some((octet, written)) = &mut self.bits {
+            **octet |= u8::from(*value) << *written;
+            *written += 1;
+        } else {
+            let octet = &mut self.next(1)[0];
+            *octet = u8::from(*value);
+            self.bits = Some((octet, 1));
+        }
     }
 }

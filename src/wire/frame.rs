@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::codec::{Encode, Reader, Writer};
+use super::codec::{Encode, Reader, Sink, Writer};
 use super::{DecodeError, EncodeError, Method, PropertiesRef};
 
 pub(crate) const HEAD_SIZE: usize = 7;
@@ -133,7 +133,7 @@ impl<'a> ContentHeader<'a> {
     pub(crate) const PREFIX_SIZE: usize = 12;
 
     /// Decodes the payload of a header frame.
-    #[inline]
+    #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(payload);
         if reader.array()? != CONTENT_CLASS {
@@ -147,13 +147,19 @@ impl<'a> ContentHeader<'a> {
         self.properties.check().map(|()| Self::PREFIX_SIZE + self.properties.as_bytes().len())
     }
 
-    #[inline]
-    pub(crate) fn write(&self, channel: u16, size: usize, out: &mut Vec<u8>) {
-        write_frame(FrameKind::Header, channel, size, out, |out| {
-            out.extend_from_slice(&CONTENT_CLASS);
-            out.extend_from_slice(&self.body_size.to_be_bytes());
-            out.extend_from_slice(self.properties.as_bytes());
-        });
+    #[inline(always)]
+    pub(crate) fn write(&self, channel: u16, place: &mut [u8]) {
+        write_frame(
+            FrameKind::Header,
+            channel,
+            place,
+            #[inline(always)]
+            |writer| {
+                writer.put(&CONTENT_CLASS);
+                writer.put(&self.body_size.to_be_bytes());
+                writer.put_sized(self.properties.as_bytes());
+            },
+        );
     }
 }
 
@@ -200,17 +206,19 @@ impl<'a> Frame<'a> {
 
     /// Appends the frame to `out`, or fails and appends nothing.
     pub fn encode(&self, out: &mut Vec<u8>) -> Result<(), EncodeError> {
-        let fit = |size| u32::try_from(size).map(|_| size).map_err(|_| EncodeError::TooLarge);
+        let size = match &self.payload {
+            Payload::Method(method) => method.measure()?,
+            Payload::Header(header) => header.measure()?,
+            Payload::Body(body) => body.len(),
+            Payload::Heartbeat => 0,
+        };
+        u32::try_from(size).map_err(|_| EncodeError::TooLarge)?;
+        let place = Writer::append(out, size + OVERHEAD).next(size + OVERHEAD);
         match &self.payload {
-            Payload::Method(method) => {
-                write_method(self.channel, method, fit(method.measure()?)?, out);
-            }
-            Payload::Header(header) => header.write(self.channel, fit(header.measure()?)?, out),
-            Payload::Body(body) => {
-                fit(body.len())?;
-                write_body(self.channel, body, out);
-            }
-            Payload::Heartbeat => write_heartbeat(self.channel, out),
+            Payload::Method(method) => write_method(self.channel, method, place),
+            Payload::Header(header) => header.write(self.channel, place),
+            Payload::Body(body) => write_body(self.channel, body, place),
+            Payload::Heartbeat => write_heartbeat(self.channel, place),
         }
         Ok(())
     }
@@ -235,30 +243,44 @@ impl fmt::Display for Frame<'_> {
     }
 }
 
-#[inline]
+/// Fills `place` with a frame around what `payload` writes.
+#[inline(always)]
 fn write_frame(
     kind: FrameKind,
     channel: u16,
-    size: usize,
-    out: &mut Vec<u8>,
-    payload: impl FnOnce(&mut Vec<u8>),
+    place: &mut [u8],
+    payload: impl FnOnce(&mut Writer<'_>),
 ) {
-    out.extend_from_slice(&Head::encode(kind, channel, size));
-    payload(out);
-    out.push(FRAME_END);
+    let head = Head::encode(kind, channel, place.len() - OVERHEAD);
+    let mut writer = Writer::new(place);
+    writer.put(&head);
+    payload(&mut writer);
+    writer.put(&[FRAME_END]);
 }
 
-/// `size` is what [`Encode::measure`] gave.
-#[inline]
-pub(crate) fn write_method(channel: u16, method: &impl Encode, size: usize, out: &mut Vec<u8>) {
-    write_frame(FrameKind::Method, channel, size, out, |out| method.encode(&mut Writer::new(out)));
+/// `place` has the method's measured size, and the [`OVERHEAD`].
+#[inline(always)]
+pub(crate) fn write_method(channel: u16, method: &impl Encode, place: &mut [u8]) {
+    write_frame(
+        FrameKind::Method,
+        channel,
+        place,
+        #[inline(always)]
+        |writer| method.encode(writer),
+    );
 }
 
-#[inline]
-pub(crate) fn write_body(channel: u16, body: &[u8], out: &mut Vec<u8>) {
-    write_frame(FrameKind::Body, channel, body.len(), out, |out| out.extend_from_slice(body));
+#[inline(always)]
+pub(crate) fn write_body(channel: u16, body: &[u8], place: &mut [u8]) {
+    write_frame(
+        FrameKind::Body,
+        channel,
+        place,
+        #[inline(always)]
+        |writer| writer.put_sized(body),
+    );
 }
 
-pub(crate) fn write_heartbeat(channel: u16, out: &mut Vec<u8>) {
-    write_frame(FrameKind::Heartbeat, channel, 0, out, |_| {});
+pub(crate) fn write_heartbeat(channel: u16, place: &mut [u8]) {
+    write_frame(FrameKind::Heartbeat, channel, place, |_| {});
 }

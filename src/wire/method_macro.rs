@@ -61,7 +61,7 @@ macro_rules! methods {
                 }
 
                 /// Reads the fields, which follow the ids.
-                #[inline]
+                #[inline(always)]
                 pub(crate) fn read(_reader: &mut Reader $(<$life>)?) -> Result<Self, DecodeError> {
                     $($(_reader.$reserved_before()?;)*)?
                     let method = Self { $($field: _reader.$kind()?,)* };
@@ -71,7 +71,7 @@ macro_rules! methods {
             }
 
             impl $(<$life>)? Encode for $name $(<$life>)? {
-                #[inline]
+                #[inline(always)]
                 fn encode(&self, sink: &mut impl Sink) {
                     sink.u32("", &($class << 16 | $method));
                     $($(sink.$reserved_before("", &Default::default());)*)?

@@ -176,6 +176,13 @@ impl<'a> PropertiesRef<'a> {
     /// Checks encoded properties: the flags and the values.
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        if bytes != [0; FLAGS_SIZE] {
+            Self::validate(bytes)?;
+        }
+        Ok(Self::trusted(bytes))
+    }
+
+    fn validate(bytes: &[u8]) -> Result<(), DecodeError> {
         let mut reader = Reader::new(bytes);
         let flags = reader.u16()?;
         if flags & MORE_FLAGS != 0 {
@@ -187,7 +194,7 @@ impl<'a> PropertiesRef<'a> {
                 TableRef::decode(value)?;
             }
         }
-        reader.finish().map(|()| Self::trusted(bytes))
+        reader.finish()
     }
 
     #[inline]
@@ -236,7 +243,10 @@ impl<'a> PropertiesRef<'a> {
 
     #[inline]
     fn value(self, property: Property) -> Option<&'a [u8]> {
-        let (mut reader, true) = self.seek(property).ok()? else { return None };
+        if u16::from_be_bytes(*self.bytes.first_chunk()?) & property.flag() == 0 {
+            return None;
+        }
+        let (mut reader, _) = self.seek(property).ok()?;
         read_value(&mut reader, property.flag()).ok()
     }
 
