@@ -1,0 +1,8 @@
+//! The client role against the RabbitMQ that `AMQP_URL` names.
+
+mod driver;
+
+mod connection;
+mod consuming;
+mod publishing;
+mod topology;
