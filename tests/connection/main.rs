@@ -11,6 +11,7 @@ mod content;
 mod limits;
 mod mistakes;
 mod negotiation;
+mod properties;
 mod proxy;
 mod requests;
 mod settling;
