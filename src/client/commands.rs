@@ -176,8 +176,12 @@ impl Client {
     fn enter(&mut self, channel: ChannelId, method: &Method<'_>) -> Result<RequestId, Error> {
         let Sender { channel, outbox, limits } = self.sender(channel)?;
         let size = outbox.measure_method(method)?;
+        let was_plain = channel.ledger.mode == crate::connection::ledger::Mode::Plain;
         let request = channel.ledger.request(channel.id, method, limits).map_err(Error::local)?;
         channel.own.recovering += usize::from(request.kind == MethodKind::BasicRecover);
+        if was_plain && request.kind == MethodKind::ConfirmSelect {
+            channel.own.first_select = Some(request);
+        }
         let turn = if request.expects_reply { Turn::Request } else { Turn::NoWait };
         channel.lane.send(outbox, turn, method, size);
         Ok(request)

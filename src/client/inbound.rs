@@ -19,6 +19,7 @@ pub struct ChannelState {
     pub(super) returns: Returns,
     /// How many recovers await their reply. What arrives before that is requeued with the rest.
     pub(super) recovering: usize,
+    pub(super) first_select: Option<crate::RequestId>,
 }
 
 impl Role for ClientRole {}
@@ -195,7 +196,7 @@ fn on_return(
     content: Content<'_>,
 ) -> Option<u64> {
     let (ledger, returns) = (&channel.ledger, &mut channel.own.returns);
-    let is_selecting = |pending: &ledger::Pending| pending.id.kind == MethodKind::ConfirmSelect;
+    let is_selecting = |pending: &ledger::Pending| Some(pending.id) == channel.own.first_select;
     // Until select-ok, a return can only be for a publish from before confirm mode.
     let is_stray = returns.strays_possible && ledger.requests.iter().any(is_selecting);
     if is_stray || ledger.unconfirmed.len() == 0 {
@@ -222,7 +223,11 @@ fn confirm(
     };
     // A confirm that repeats an earlier one changes nothing, so it is let pass.
     if multiple {
-        tag = if tag == 0 { u64::MAX } else { tag };
+        if tag == 0 {
+            let is_end = matches!(outcome, Outcome::Unknown(_));
+            let held = if is_end { 0 } else { channel.lane.held_messages() };
+            tag = ledger.last_publish.saturating_sub(held);
+        }
         core::iter::from_fn(|| ledger.unconfirmed.pop_run(tag)).for_each(report);
     } else if ledger.unconfirmed.remove(tag) {
         report(tag..=tag);

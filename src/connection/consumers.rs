@@ -55,6 +55,7 @@ impl Consumers {
         let chosen_by_server = Consumer { claimed: true, active: None };
         self.by_tag.entry(tag.to_vec()).or_insert(chosen_by_server).active = Some(!no_ack);
         self.any_no_ack |= no_ack;
+        self.lingering_no_ack.retain(|lingering| lingering != tag);
         self.recent = None;
     }
 

@@ -26,6 +26,7 @@ pub(crate) enum Turn {
 struct Held {
     turn: Turn,
     frames: Output,
+    messages: u64,
 }
 
 /// An ack that is the last thing its channel wrote.
@@ -85,6 +86,13 @@ impl Lane {
             #[inline(always)]
             |output| measured.write(channel, method, content, output),
         );
+        if let Some(held) = self.held.back_mut() {
+            held.messages += 1;
+        }
+    }
+
+    pub(crate) fn held_messages(&self) -> u64 {
+        self.held.iter().map(|held| held.messages).sum()
     }
 
     /// Sends an ack, or widens the previous one to cover it if that is still in the output.
@@ -119,7 +127,7 @@ impl Lane {
             if !self.in_flight {
                 self.in_flight = turn == Turn::Request;
             } else if self.held.back().is_none_or(|held| held.turn == Turn::Request) {
-                self.held.push_back(Held { turn, frames: Output::default() });
+                self.held.push_back(Held { turn, frames: Output::default(), messages: 0 });
             } else if let Some(held) = self.held.back_mut() {
                 held.turn = turn;
             }

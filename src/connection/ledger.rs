@@ -27,6 +27,8 @@ pub(crate) struct Pending {
     pub(crate) name: Text<'static>,
     /// `no_ack`, or a flow's `active`.
     pub(crate) flag: bool,
+    /// For a cancel: the `no_ack` of a no-wait consume that reuses the tag after it.
+    successor: Option<bool>,
 }
 
 #[derive(Default)]
@@ -68,8 +70,14 @@ impl Ledger {
                     return Err(Fault::ConsumerTagRequired);
                 }
                 self.consumers.claim(name, limits.max_consumers)?;
+                let is_cancel = |pending: &&mut Pending| {
+                    pending.id.kind == MethodKind::BasicCancel && pending.name == *name
+                };
                 if consume.no_wait {
-                    self.consumers.start(name, consume.no_ack);
+                    match self.requests.iter_mut().rfind(is_cancel) {
+                        Some(cancel) => cancel.successor = Some(consume.no_ack),
+                        None => self.consumers.start(name, consume.no_ack),
+                    }
                 }
             }
             Method::BasicCancel(cancel) if cancel.no_wait => {
@@ -96,7 +104,12 @@ impl Ledger {
         }
         let id = self.next_request(channel, method.kind(), expects_reply);
         if expects_reply {
-            self.requests.push_back(Pending { id, name: name.to_vec().into(), flag });
+            self.requests.push_back(Pending {
+                id,
+                name: name.to_vec().into(),
+                flag,
+                successor: None,
+            });
         }
         Ok(id)
     }
@@ -122,6 +135,12 @@ impl Ledger {
         }
     }
 
+    /// Until recover-ok, whatever is delivered is taken back with the rest.
+    #[inline]
+    pub(crate) fn is_recovering(&self) -> bool {
+        self.in_doubt && self.requests.iter().any(|p| p.id.kind == MethodKind::BasicRecover)
+    }
+
     /// The request that a server's method of this kind would answer.
     pub(crate) fn awaiting(&self, reply: MethodKind) -> Result<&Pending, Fault> {
         let oldest = self.requests.front();
@@ -131,18 +150,23 @@ impl Ledger {
 
     /// Enters a server's reply that has no content.
     pub(crate) fn reply(&mut self, method: &Method<'_>) -> Result<RequestId, Fault> {
-        let &Pending { id, flag, .. } = self.awaiting(method.kind())?;
+        let &Pending { id, flag, successor, .. } = self.awaiting(method.kind())?;
         let name = self.requests.pop_front().map(|pending| pending.name).unwrap_or_default();
         match method {
             Method::BasicConsumeOk(ok) => {
                 let tag = if name.is_empty() { &ok.consumer_tag } else { &name };
                 self.consumers.start(tag, flag);
-                let is_stopping = |pending: &Pending| pending.name == *tag;
+                let is_stopping = |pending: &Pending| {
+                    pending.id.kind == MethodKind::BasicCancel && pending.name == *tag
+                };
                 if !self.consumers.is_claimed(tag) && !self.requests.iter().any(is_stopping) {
                     self.consumers.abort(tag);
                 }
             }
-            Method::BasicCancelOk(_) => self.consumers.stop(&name),
+            Method::BasicCancelOk(_) => match successor {
+                Some(no_ack) => self.consumers.start(&name, no_ack),
+                None => self.consumers.stop(&name),
+            },
             _ => {}
         }
         Ok(id)

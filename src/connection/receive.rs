@@ -111,7 +111,9 @@ impl<R: Role> Connection<R> {
         let (kind, size) = (head.kind()?, head.size as usize);
         let limit = match kind {
             FrameKind::Header => header_limit(R::PEER, self.max_payload, &self.limits),
-            _ => self.max_payload,
+            FrameKind::Body if self.tuning.frame_max == 0 => usize::MAX,
+            FrameKind::Body => self.max_payload,
+            _ => self.max_payload.min(self.limits.max_header_size.max(1 << 17)),
         };
         if size > limit {
             return Err(Fault::FrameTooLarge { kind, size, limit });
@@ -131,9 +133,13 @@ impl<R: Role> Connection<R> {
         if !channel.phase.is_listening() {
             return Ok(Handling::Skip);
         }
-        channel.assembly.as_ref().ok_or(Fault::UnexpectedFrame(kind))?.admit(kind, size)?;
-        let budget = self.limits.max_assembly.saturating_add(self.limits.max_body_size);
-        Limit::Assembly.admit(self.assembling.saturating_add(size), budget.saturating_add(1))?;
+        let assembly = channel.assembly.as_ref().ok_or(Fault::UnexpectedFrame(kind))?;
+        assembly.admit(kind, size)?;
+        if self.assembling > assembly.len() {
+            let budget = self.limits.max_assembly.saturating_add(self.limits.max_body_size);
+            Limit::Assembly
+                .admit(self.assembling.saturating_add(size), budget.saturating_add(1))?;
+        }
         Ok(if kind == FrameKind::Body { Handling::Stream } else { Handling::Collect })
     }
 
@@ -272,7 +278,9 @@ impl<R: Role> Connection<R> {
     ) -> Result<Option<R::Event<'a>>, Fault> {
         self.check_method(channel, method.kind())?;
         // A peer that never reads must not be able to fill the output with the core's answers.
-        self.outbox.check_reserve()?;
+        if method.expects_reply() {
+            self.outbox.check_reserve()?;
+        }
         if let Some(reason) = CloseReason::from_method(R::PEER, &method) {
             self.on_close(channel, reason, now);
             return Ok(None);

@@ -117,6 +117,9 @@ impl Server {
         let Some(needs_ack) = ledger.consumers.active(&method.consumer_tag) else {
             return Err(Error::local(Fault::UnknownConsumer));
         };
+        if ledger.is_recovering() {
+            return Err(Error::local(Fault::OutOfTurn));
+        }
         if sender.channel.paused {
             return Err(Error::local(Fault::Paused));
         }
@@ -216,7 +219,13 @@ impl Server {
         match &mut method {
             Method::ConnectionBlocked(_) | Method::ConnectionUnblocked(_) => {}
             Method::ChannelFlow(_) => channel.own.flows += 1,
-            Method::BasicNack(nack) => take_confirmed(ledger, nack.delivery_tag, nack.multiple)?,
+            Method::BasicNack(nack) => {
+                if nack.multiple && nack.delivery_tag == 0 {
+                    let Some(last) = ledger.unconfirmed.last() else { return Ok(()) };
+                    nack.delivery_tag = last;
+                }
+                take_confirmed(ledger, nack.delivery_tag, nack.multiple)?
+            }
             Method::BasicCancel(cancel) => {
                 ledger
                     .consumers
@@ -225,6 +234,11 @@ impl Server {
                 ledger.abort_consumer(&cancel.consumer_tag);
                 // Clients do not expect to answer it.
                 cancel.no_wait = true;
+            }
+            Method::BasicConsumeOk(ok)
+                if ledger.awaiting(kind).is_ok_and(|pending| pending.name != ok.consumer_tag) =>
+            {
+                return Err(Error::local(Fault::UnknownConsumer));
             }
             reply => {
                 ledger.reply(reply).map_err(Error::local)?;
@@ -262,7 +276,9 @@ impl Server {
         match message.method() {
             Method::BasicDeliver(method) => {
                 let sender = self.message_sender(channel, MethodKind::BasicDeliver)?;
-                let needs_ack = sender.channel.ledger.consumers.needs_ack(&method.consumer_tag);
+                let ledger = &mut sender.channel.ledger;
+                let needs_ack =
+                    !ledger.is_recovering() && ledger.consumers.needs_ack(&method.consumer_tag);
                 send_delivery(sender, &method, needs_ack, &message.into())
             }
             Method::BasicGetOk(method) => {
