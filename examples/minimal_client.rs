@@ -92,7 +92,7 @@ impl Hello {
             Event::Opened => {
                 let channel = client.open_channel()?;
                 let exchange = ExchangeDeclare::new(EXCHANGE, ExchangeKind::Direct);
-                client.request(channel, exchange.durable(false).auto_delete(true))?;
+                client.request(channel, exchange.durable(false))?;
                 client.request(channel, QueueDeclare::temporary())?;
                 return Ok(());
             }

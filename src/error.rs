@@ -37,6 +37,9 @@ pub enum Error {
     /// The peer was silent for two heartbeat periods.
     #[error("the peer missed its heartbeats")]
     HeartbeatMissed,
+    /// This side gave the connection up with no close.
+    #[error("the connection was aborted")]
+    Aborted,
     /// The input ended without a close handshake.
     #[error("the peer dropped the connection {stage}{}", likely_cause(*.peer, *.stage))]
     Disconnected {

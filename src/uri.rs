@@ -22,7 +22,7 @@ use crate::{ClientConfig, Secret, Text, TextRef};
 /// | Parameter | Sets |
 /// |---|---|
 /// | `heartbeat` | The heartbeat period, in seconds |
-/// | `connection_timeout` | The handshake timeout, in milliseconds |
+/// | `connection_timeout` | The handshake timeout, in milliseconds; the adapters count dialling in it |
 /// | `channel_max`, `frame_max` | Those limits |
 /// | `auth_mechanism` | `plain`, `amqplain`, `external` or `anonymous`; repeat it to list several |
 /// | `connection_name` | The name that the server's tools show |
@@ -66,6 +66,8 @@ pub struct TlsParameters {
     pub key_password: Option<Secret<'static>>,
     /// `server_name_indication`: the name to ask for and verify, if not the host.
     pub server_name: Option<String>,
+    /// `server_name_indication=disable` was given: send no name, but still verify the host's.
+    pub omit_server_name: bool,
     /// `verify=verify_none` was given.
     pub skip_verification: bool,
 }
@@ -128,7 +130,7 @@ impl FromStr for Uri {
             return Err(UriError::Stray('#'));
         }
         // `amqp://user:123/abc@host` is well formed, but would dial `user` and show the password.
-        if text.contains('@') && !authority.as_str().contains('@') {
+        if text.matches('@').count() > authority.as_str().matches('@').count() {
             return Err(UriError::Stray('@'));
         }
 
@@ -228,6 +230,9 @@ impl Uri {
             ("certfile", Some(tls)) => tls.certificate_file = Some(value),
             ("keyfile", Some(tls)) => tls.key_file = Some(value),
             ("password", Some(tls)) => tls.key_password = Some(value.into()),
+            ("server_name_indication", Some(tls)) if value == "disable" => {
+                tls.omit_server_name = true
+            }
             ("server_name_indication", Some(tls)) => tls.server_name = Some(value),
             (_, Some(tls)) => {
                 tls.skip_verification = match value.as_str() {

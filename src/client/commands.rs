@@ -4,6 +4,7 @@ use super::Client;
 use super::returns::Fingerprint;
 use crate::connection::Sender;
 use crate::connection::lane::Turn;
+use crate::connection::ledger::Mode;
 use crate::method::*;
 use crate::{
     ChannelId, CloseReason, Command, Content, DeliveryTag, Error, Fault, Instant, PublishId,
@@ -105,15 +106,21 @@ impl Client {
 
     /// Gives a delivery back to its queue with `basic.nack`, to be delivered again.
     pub fn requeue(&mut self, tag: DeliveryTag) -> Result<(), Error> {
-        self.send(
-            tag.channel,
-            BasicNack { delivery_tag: tag.number, multiple: false, requeue: true },
-        )
+        self.settle(tag, Verdict::Nack { requeue: true })
     }
 
     /// Refuses a delivery for good with `basic.reject`. The server dead-letters or drops it.
     pub fn reject(&mut self, tag: DeliveryTag) -> Result<(), Error> {
-        self.send(tag.channel, BasicReject { delivery_tag: tag.number, requeue: false })
+        self.settle(tag, Verdict::Reject { requeue: false })
+    }
+
+    /// Acks, nacks or rejects a delivery.
+    #[inline]
+    pub fn settle(&mut self, tag: DeliveryTag, verdict: Verdict) -> Result<(), Error> {
+        match verdict {
+            Verdict::Ack => self.ack(tag),
+            _ => self.send_refusal(tag.channel, verdict, tag.number, false),
+        }
     }
 
     /// Replaces the token that the connection logged in with. A refusal closes the connection.
@@ -135,7 +142,7 @@ impl Client {
     /// Passes on what a proxy's server role received, closes included.
     ///
     /// Publishes and deliveries keep their numbers only while every one is passed on, so after an
-    /// error the proxy must close the channel.
+    /// error on an open channel the proxy must close it.
     pub fn relay(
         &mut self,
         channel: ChannelId,
@@ -176,7 +183,7 @@ impl Client {
     fn enter(&mut self, channel: ChannelId, method: &Method<'_>) -> Result<RequestId, Error> {
         let Sender { channel, outbox, limits } = self.sender(channel)?;
         let size = outbox.measure_method(method)?;
-        let was_plain = channel.ledger.mode == crate::connection::ledger::Mode::Plain;
+        let was_plain = channel.ledger.mode == Mode::Plain;
         let request = channel.ledger.request(channel.id, method, limits).map_err(Error::local)?;
         channel.own.recovering += usize::from(request.kind == MethodKind::BasicRecover);
         if was_plain && request.kind == MethodKind::ConfirmSelect {

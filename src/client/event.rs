@@ -90,7 +90,12 @@ pub struct Delivery<'a> {
     pub message: Message<'a>,
 }
 
-impl Delivery<'_> {
+impl<'a> Delivery<'a> {
+    /// A first delivery that needs an ack, made without a connection.
+    pub fn new(tag: DeliveryTag, message: Message<'a>) -> Self {
+        Self { tag, redelivered: false, needs_ack: true, message }
+    }
+
     /// The consumer that it is for. Empty if a get fetched it.
     #[inline]
     pub fn consumer_tag(&self) -> TextRef<'_> {
@@ -176,6 +181,16 @@ pub enum Outcome {
 }
 
 impl<'a> Event<'a> {
+    /// The request that this event ends, if it is a `Reply`, a `Fetched` or a `Failed`.
+    pub fn request(&self) -> Option<RequestId> {
+        match self {
+            Self::Reply { request, .. }
+            | Self::Fetched { request, .. }
+            | Self::Failed { request, .. } => Some(*request),
+            _ => None,
+        }
+    }
+
     /// Copies whatever is borrowed from the input.
     pub fn into_owned(self) -> Event<'static> {
         match self {

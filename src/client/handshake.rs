@@ -60,7 +60,7 @@ impl Client {
         };
         match answered {
             Ok(()) => self.role.handshake = Some(handshake),
-            Err(error) => self.abandon(error),
+            Err(error) => self.abort(error),
         }
         Ok(None)
     }

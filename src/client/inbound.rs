@@ -19,7 +19,8 @@ pub struct ChannelState {
     pub(super) returns: Returns,
     /// How many recovers await their reply. What arrives before that is requeued with the rest.
     pub(super) recovering: usize,
-    pub(super) first_select: Option<crate::RequestId>,
+    /// The request that began confirm mode.
+    pub(super) first_select: Option<RequestId>,
 }
 
 impl Role for ClientRole {}
@@ -31,7 +32,7 @@ impl Rules for ClientRole {
     const PEER: Side = Side::Server;
 
     fn on_protocol_header(client: &mut Client, header: ProtocolHeader) {
-        client.abandon(Error::WrongProtocol(header));
+        client.abort(Error::WrongProtocol(header));
     }
 
     fn on_handshake<'a>(

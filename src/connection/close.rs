@@ -51,6 +51,9 @@ fn close_ok(channel: u16) -> Method<'static> {
 impl<R: Role> Connection<R> {
     /// Closes the connection once everything accepted so far has been sent. The role's `Closed`
     /// event follows the peer's answer. It does nothing if a close has begun already.
+    ///
+    /// Nothing more is read once the close is sent, so first wait for the replies and confirms that
+    /// matter: the rest end as failed or unknown, and channels get no event of their own.
     pub fn close(&mut self, now: Instant) {
         self.close_for(CloseReason::normal(R::SIDE), now);
     }
@@ -91,10 +94,14 @@ impl<R: Role> Connection<R> {
             (Phase::Closing(reason), _) if reason.initiator == R::PEER => {
                 self.conclude(reason.clone())
             }
-            (_, Some(start)) if !self.greeted => {
-                self.abandon(Error::WrongProtocol(ProtocolHeader(start)))
+            // Some clients hang up on a refusal, which is then the better account.
+            (Phase::Closing(reason), _) if !reason.is_normal() => {
+                self.abort(Error::ConnectionClosed(reason.clone()))
             }
-            _ => self.abandon(Error::Disconnected { peer: R::PEER, stage: self.stage }),
+            (_, Some(start)) if !self.greeted => {
+                self.abort(Error::WrongProtocol(ProtocolHeader(start)))
+            }
+            _ => self.abort(Error::Disconnected { peer: R::PEER, stage: self.stage }),
         }
         self.outbox.discard();
         self.outcome()
@@ -116,7 +123,11 @@ impl<R: Role> Connection<R> {
         now: Instant,
     ) -> Result<(), Error> {
         if kind == MethodKind::ChannelClose {
-            return self.close_channel_for(channel, reason);
+            return match self.close_channel_for(channel, reason) {
+                // A close that is passed on comes back as the other side's event.
+                Err(Error::ChannelClosed(_) | Error::Misuse(Fault::ChannelNotOpen(_))) => Ok(()),
+                result => result,
+            };
         }
         self.close_for(reason, now);
         Ok(())
@@ -345,8 +356,9 @@ impl<R: Role> Connection<R> {
         self.timers.stop_heartbeat();
     }
 
-    /// Ends the connection with no close handshake, and nothing more to write.
-    pub(crate) fn abandon(&mut self, error: Error) {
+    /// Ends the connection at once, with no close handshake and nothing more to write. What was
+    /// outstanding fails with `error`, such as [`Error::Aborted`].
+    pub fn abort(&mut self, error: Error) {
         self.fail(error);
         self.phase = Phase::Closed(None);
         self.timers.stop_heartbeat();
@@ -379,7 +391,7 @@ impl<R: Role> Connection<R> {
         match self.phase {
             _ if self.timers.extend_close(now + self.close_timeout) => {}
             Phase::Closed(_) => self.outbox.discard(),
-            _ => self.abandon(Error::Timeout(self.stage)),
+            _ => self.abort(Error::Timeout(self.stage)),
         }
     }
 }

@@ -66,6 +66,12 @@ impl<'a> Content<'a> {
         self
     }
 
+    /// The properties.
+    #[inline]
+    pub fn as_properties(&self) -> PropertiesRef<'a> {
+        self.properties
+    }
+
     /// The body.
     #[inline]
     pub fn body(&self) -> &[u8] {

@@ -91,6 +91,7 @@ impl Lane {
         }
     }
 
+    /// How many publishes the peer cannot have seen yet.
     pub(crate) fn held_messages(&self) -> u64 {
         self.held.iter().map(|held| held.messages).sum()
     }

@@ -160,6 +160,11 @@ impl<R: Role> Connection<R> {
         if self.stage == Stage::Open { Ok(()) } else { Err(Error::Misuse(Fault::NotOpenYet)) }
     }
 
+    /// Fails unless the channel takes commands, with the error that a command would give.
+    pub fn check_channel(&mut self, channel: ChannelId) -> Result<(), Error> {
+        self.sender(channel).map(drop)
+    }
+
     /// The one way in for a command on a channel.
     #[inline]
     pub(crate) fn sender(&mut self, id: ChannelId) -> Result<Sender<'_, R>, Error> {
@@ -243,7 +248,7 @@ impl<R: Role> Connection<R> {
         if self.timers.deadline.is_some_and(|deadline| deadline <= now) {
             self.miss_deadline(now);
         } else if self.timers.is_peer_silent(now) {
-            self.abandon(Error::HeartbeatMissed);
+            self.abort(Error::HeartbeatMissed);
         }
         if self.timers.beat(now) && self.outbox.output.len() + self.outbox.taken == 0 {
             frame::write_heartbeat(0, self.outbox.output.extend(frame::OVERHEAD));
@@ -271,9 +276,19 @@ impl<R: Role> Connection<R> {
         matches!(self.phase, Phase::Closed(_)) && self.outbox.len() == 0
     }
 
+    /// Why the connection has failed, if it has. [`receive`](Self::receive) gives the same error.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
     /// The agreed limits, or this side's own until they are agreed.
     pub fn tuning(&self) -> Tuning {
         self.tuning
+    }
+
+    /// How long a close may go without progress.
+    pub fn close_timeout(&self) -> Duration {
+        self.close_timeout
     }
 
     /// How the peer introduced itself: product, version, capabilities, a connection name.

@@ -37,7 +37,8 @@ impl CloseReason {
         Box::new(Self { initiator, code, text, method })
     }
 
-    pub(crate) fn normal(initiator: Side) -> Box<Self> {
+    /// The reason of an ordinary close: 200 `OK`.
+    pub fn normal(initiator: Side) -> Box<Self> {
         Self::new(initiator, ReplyCode::SUCCESS, b"OK", MethodId::default())
     }
 
@@ -79,8 +80,14 @@ impl CloseReason {
         }
     }
 
+    /// The close that passes this reason on, for a proxy to `relay`: a `channel.close`, or on
+    /// [`ChannelId::CONNECTION`] a `connection.close`.
+    pub fn to_command(&self, channel: ChannelId) -> Command<'static> {
+        Command::Method(self.to_method(channel.number()).into_owned())
+    }
+
     pub(crate) fn into_command(self, channel: ChannelId) -> (ChannelId, Command<'static>) {
-        (channel, Command::Method(self.to_method(channel.number()).into_owned()))
+        (channel, self.to_command(channel))
     }
 
     /// When closes cross, an error is the better account of what happened.

@@ -22,6 +22,7 @@ pub(super) struct Timers {
     backlog: usize,
     /// Whether the backlog has shrunk since the deadline was set.
     progressed: bool,
+    is_slow: bool,
 }
 
 impl Timers {
@@ -36,6 +37,7 @@ impl Timers {
             unwritten_heartbeat: 0,
             backlog: 0,
             progressed: false,
+            is_slow: false,
         }
     }
 
@@ -61,7 +63,9 @@ impl Timers {
     pub(super) fn wrote(&mut self, count: usize) {
         self.wrote_since_beat |= count > self.unwritten_heartbeat;
         self.unwritten_heartbeat = self.unwritten_heartbeat.saturating_sub(count);
-        self.progressed |= self.backlog > 0;
+        // A backlog that goes in one write says nothing of a slow link.
+        self.progressed |= self.backlog > count || (self.backlog > 0 && self.is_slow);
+        self.is_slow |= self.progressed;
         self.backlog = self.backlog.saturating_sub(count);
     }
 

@@ -191,7 +191,7 @@ impl Server {
     }
 
     /// Sends a method that has no content: a `channel.flow`, a confirm with `multiple`, or the reply
-    /// to the channel's oldest unanswered request.
+    /// to the channel's oldest unanswered request. A `basic.cancel` always goes as no-wait.
     pub fn send<'m>(
         &mut self,
         channel: ChannelId,

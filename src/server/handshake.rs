@@ -120,7 +120,7 @@ impl Server {
 
     pub(super) fn greet(&mut self, header: ProtocolHeader) {
         if !header.is_supported() {
-            self.abandon(Error::WrongProtocol(header));
+            self.abort(Error::WrongProtocol(header));
             return self.outbox.write_raw(&ProtocolHeader::AMQP_0_9_1.0);
         }
         self.outbox.write(0, &self.role.greeting());

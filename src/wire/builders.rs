@@ -1,5 +1,6 @@
 //! Constructors for the common requests, and setters for RabbitMQ's arguments.
 
+use alloc::string::String;
 use core::time::Duration;
 
 use super::method::*;
@@ -110,6 +111,26 @@ constructors! {
     /// Answers a declaration with the queue's name, and counts of zero.
     QueueDeclareOk(queue);
 }
+
+macro_rules! from_name {
+    ($($method:ident),*) => {$(
+        /// The same as `new`.
+        impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for $method<'a> {
+            fn from(name: &'a T) -> Self {
+                Self::new(name)
+            }
+        }
+
+        /// The same as `new`.
+        impl From<String> for $method<'_> {
+            fn from(name: String) -> Self {
+                Self::new(name)
+            }
+        }
+    )*};
+}
+
+from_name!(ExchangeDelete, QueueDeclare, QueueDelete, BasicConsume, BasicGet);
 
 macro_rules! argument_setters {
     ($($method:ident),*) => {$(

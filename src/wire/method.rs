@@ -15,7 +15,7 @@ use core::fmt;
 
 use super::codec::{Encode, Reader, Sink};
 use super::method_macro::{field, methods};
-use super::{DecodeError, ReplyCode, Secret, Table, Text};
+use super::{DecodeError, EncodeError, ReplyCode, Secret, Table, Text};
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +84,11 @@ impl<'a> Method<'a> {
         let kind = MethodKind::from_id(id).ok_or(DecodeError::UnknownMethod(id))?;
         let method = Self::read(kind, &mut reader)?;
         reader.finish().map(|()| method)
+    }
+
+    /// The size of the method frame's payload, or why the method cannot be encoded.
+    pub fn encoded_size(&self) -> Result<usize, EncodeError> {
+        self.measure()
     }
 
     /// Whether the peer will answer: the method has a reply, and `no_wait` is not set.

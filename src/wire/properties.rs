@@ -279,6 +279,11 @@ impl Properties {
         self.view().header(key)
     }
 
+    /// Whether a durable queue keeps the message across a restart.
+    pub fn is_persistent(&self) -> bool {
+        self.view().is_persistent()
+    }
+
     /// Has a durable queue keep the message across a restart.
     #[must_use]
     pub fn persistent(self) -> Self {

@@ -10,7 +10,7 @@ use amqp_sansio::method::{
 use amqp_sansio::wire::{Frame, Payload, ProtocolHeader};
 use amqp_sansio::{
     ChannelId, Client, ClientConfig, Command, Connection, Content, Error, Instant, Message, Method,
-    MethodKind, Properties, Role, Secret, Server, ServerConfig, Side, Stage, server,
+    MethodKind, Properties, Role, Secret, Server, ServerConfig, Side, server,
 };
 
 use crate::support::{Capture, captures, encode, method_frame};
@@ -159,12 +159,9 @@ fn replay<R: Role>(
     let code = ending.as_ref().err().and_then(Error::code).map(|code| code.0);
     match (name.as_str(), side) {
         ("pika-errors", _) => assert_eq!(code, Some(540)),
-        ("pika-auth-failure", Side::Client) => assert_eq!(code, Some(403)),
-        ("pika-forced-close", Side::Client) => assert_eq!(code, Some(320)),
+        ("pika-auth-failure", _) => assert_eq!(code, Some(403)),
+        ("pika-forced-close", _) => assert_eq!(code, Some(320)),
         ("pyamqp-bad-vhost", Side::Client) => assert_eq!(code, Some(530)),
-        ("pika-auth-failure" | "pika-forced-close", Side::Server) => {
-            assert_eq!(ending, Err(Error::Disconnected { peer, stage: Stage::Closing }));
-        }
         _ => assert_eq!(ending, Ok(()), "{name}"),
     }
 }
