@@ -1,0 +1,172 @@
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use amqp_sansio::method::BasicDeliver;
+use amqp_sansio::{ChannelId, Content, DeliveryTag, Fault, Message, TextRef, Verdict, client};
+
+use super::Channel;
+use crate::Result;
+
+impl Channel {
+    /// Acks a delivery by its tag, as [`Delivery::ack`] does.
+    #[inline]
+    pub fn ack(&self, tag: DeliveryTag) -> Result<()> {
+        self.settle(tag, Verdict::Ack)
+    }
+
+    /// Settles a delivery of this channel by its tag, as [`Delivery::settle`] does.
+    #[inline]
+    pub fn settle(&self, tag: DeliveryTag, verdict: Verdict) -> Result<()> {
+        if tag.channel != self.id() {
+            return Err(unknown(tag));
+        }
+        self.shared().with(|state| {
+            state.sent_blind = true;
+            state.command(tag.channel, |core| core.settle(tag, verdict))
+        })
+    }
+}
+
+fn unknown(tag: DeliveryTag) -> crate::Error {
+    amqp_sansio::Error::Misuse(Fault::UnknownDeliveryTag(tag.number)).into()
+}
+
+/// A message from a queue. It has all the methods of a [`Message`], and can be settled from any
+/// task or thread.
+///
+/// Settling never waits. It fails, and sends nothing, if the delivery is settled already or its
+/// channel has closed; the broker then delivers it again. It does nothing for a no-ack consumer.
+///
+/// Dropping a delivery leaves it unsettled until its channel closes.
+pub struct Delivery {
+    inner: client::Delivery<'static>,
+    remaining: Option<u32>,
+    settler: Settler,
+}
+
+enum Settler {
+    Channel(Channel),
+    Probe(SettlementProbe),
+}
+
+/// Shows how a [`Delivery::fake`] was settled.
+#[derive(Clone, Debug, Default)]
+pub struct SettlementProbe(Arc<OnceLock<Verdict>>);
+
+impl SettlementProbe {
+    /// `None` while the delivery is unsettled.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.0.get().copied()
+    }
+}
+
+impl Delivery {
+    #[inline]
+    pub(super) fn new(
+        inner: client::Delivery<'static>,
+        remaining: Option<u32>,
+        channel: Channel,
+    ) -> Self {
+        Self { inner, remaining, settler: Settler::Channel(channel) }
+    }
+
+    /// Makes a delivery with no broker, to test a handler.
+    ///
+    /// ```
+    /// use amqp_sansio_adapters::method::BasicDeliver;
+    /// use amqp_sansio_adapters::{Delivery, Result, Verdict};
+    ///
+    /// fn handle(delivery: Delivery) -> Result<()> {
+    ///     if delivery.body().is_empty() { delivery.reject() } else { delivery.ack() }
+    /// }
+    ///
+    /// let (delivery, probe) = Delivery::fake(BasicDeliver::default().routing_key("jobs"), "")?;
+    /// handle(delivery)?;
+    /// assert_eq!(probe.verdict(), Some(Verdict::Reject { requeue: false }));
+    /// # Ok::<(), amqp_sansio_adapters::Error>(())
+    /// ```
+    pub fn fake<'c>(
+        method: BasicDeliver<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<(Self, SettlementProbe)> {
+        let tag = DeliveryTag { channel: ChannelId::CONNECTION, number: method.delivery_tag };
+        let redelivered = method.redelivered;
+        let mut inner = client::Delivery::new(tag, Message::new(method, content)?);
+        inner.redelivered = redelivered;
+        let probe = SettlementProbe::default();
+        Ok((Self { inner, remaining: None, settler: Settler::Probe(probe.clone()) }, probe))
+    }
+
+    /// Tells the broker that the message is dealt with.
+    #[inline]
+    pub fn ack(&self) -> Result<()> {
+        self.settle(Verdict::Ack)
+    }
+
+    /// Gives the message back to its queue, to be delivered again (`basic.nack` with requeue).
+    pub fn requeue(&self) -> Result<()> {
+        self.settle(Verdict::Nack { requeue: true })
+    }
+
+    /// Refuses the message for good (`basic.reject`). The broker dead-letters or drops it.
+    pub fn reject(&self) -> Result<()> {
+        self.settle(Verdict::Reject { requeue: false })
+    }
+
+    /// Acks, nacks or rejects.
+    #[inline]
+    pub fn settle(&self, verdict: Verdict) -> Result<()> {
+        match &self.settler {
+            _ if !self.inner.needs_ack => Ok(()),
+            Settler::Channel(channel) => channel.settle(self.tag(), verdict),
+            Settler::Probe(probe) => probe.0.set(verdict).map_err(|_| unknown(self.tag())),
+        }
+    }
+
+    /// The tag by which [`Channel::settle`] can settle it after it is dropped.
+    #[inline]
+    pub fn tag(&self) -> DeliveryTag {
+        self.inner.tag
+    }
+
+    /// Whether the message may have been delivered before.
+    pub fn redelivered(&self) -> bool {
+        self.inner.redelivered
+    }
+
+    /// The consumer that it is for. Empty if a get fetched it.
+    pub fn consumer_tag(&self) -> TextRef<'_> {
+        self.inner.consumer_tag()
+    }
+
+    /// If a get fetched it, how many more messages the queue had ready.
+    pub fn remaining(&self) -> Option<u32> {
+        self.remaining
+    }
+
+    /// The message alone, for instance to take its body without a copy.
+    pub fn into_message(self) -> Message<'static> {
+        self.inner.message
+    }
+}
+
+impl Deref for Delivery {
+    type Target = Message<'static>;
+
+    #[inline]
+    fn deref(&self) -> &Message<'static> {
+        &self.inner.message
+    }
+}
+
+impl<'a> From<&'a Delivery> for Content<'a> {
+    fn from(delivery: &'a Delivery) -> Self {
+        (&delivery.inner).into()
+    }
+}
+
+impl std::fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.inner.fmt(f)
+    }
+}

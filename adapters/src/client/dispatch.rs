@@ -1,0 +1,168 @@
+//! Hands each of the core's events to whoever waits for it.
+
+use std::sync::Arc;
+
+use amqp_sansio::client::{self, Event, Returned};
+use amqp_sansio::{ChannelId, Method, RequestId, Side};
+
+use super::state::{Answer, State};
+use super::{ConnectionEvent, ConsumerEnd};
+use crate::engine::Topic;
+use crate::{Error, Result};
+
+impl State {
+    #[inline]
+    pub(super) fn dispatch(&mut self, event: Event<'_>) {
+        match event {
+            Event::Delivery(delivery) => self.on_delivery(delivery),
+            event => self.dispatch_other(event),
+        }
+    }
+
+    fn dispatch_other(&mut self, event: Event<'_>) {
+        match event {
+            Event::Confirmed(confirmation) => self.on_confirmed(confirmation),
+            Event::Opened => {
+                tracing::debug!(tuning = ?self.core.tuning(), "connection opened");
+                self.opened = true;
+                self.hub.wake(Topic::Connection);
+            }
+            Event::ChannelOpened(id) => self.change_channel(id, |channel| channel.opened = true),
+            Event::Flow { channel, active } => {
+                self.change_channel(channel, |channel| channel.paused = !active)
+            }
+            Event::Reply { request, method } => {
+                self.on_answer(request, Ok(Answer::Reply(method.into_owned())))
+            }
+            Event::Fetched { request, delivery, remaining } => {
+                self.on_answer(request, Ok(Answer::Fetched(delivery.into_owned(), remaining)));
+            }
+            Event::Failed { request, error } => self.on_answer(request, Err(self.explain(error))),
+            Event::Returned(returned) => self.on_returned(Arc::new(returned.into_owned())),
+            Event::Cancelled { channel, consumer_tag } => {
+                tracing::info!(%channel, %consumer_tag, "the broker cancelled a consumer");
+                self.end_consumer(channel, &consumer_tag, ConsumerEnd::CancelledByBroker);
+            }
+            Event::Blocked(reason) => {
+                tracing::warn!(%reason, "the broker blocks publishing");
+                self.listeners
+                    .publish(ConnectionEvent::Blocked(reason.into_owned()), &mut self.hub);
+            }
+            Event::Unblocked => {
+                tracing::info!("the broker allows publishing again");
+                self.listeners.publish(ConnectionEvent::Unblocked, &mut self.hub);
+                self.hub.wake(Topic::Connection);
+            }
+            Event::ChannelClosed { channel, reason } => {
+                if reason.initiator == Side::Server || !reason.is_normal() {
+                    tracing::info!(%channel, %reason, "channel closed");
+                }
+                self.end_channel(channel, &Error::ChannelClosed(reason.into()));
+            }
+            Event::Closed(reason) => self.end(Error::ConnectionClosed(reason.into())),
+            _ => {}
+        }
+    }
+
+    fn change_channel(
+        &mut self,
+        id: ChannelId,
+        change: impl FnOnce(&mut super::state::ChannelState),
+    ) {
+        self.channels.get_mut(&id).map(change);
+        self.hub.wake(Topic::Channel(id));
+    }
+
+    #[inline]
+    fn on_delivery(&mut self, delivery: client::Delivery<'_>) {
+        let channel = self.channels.get(&delivery.tag.channel);
+        match channel.and_then(|channel| channel.consumers.get(&delivery.consumer_tag()[..])) {
+            Some(inbox) => self.inboxes.push(*inbox, delivery.into_owned(), &mut self.hub),
+            None if self.remote_calls.is_for(delivery.tag.channel) => {
+                self.remote_calls.on_reply(delivery.message, &mut self.hub);
+            }
+            None => self.give_back(&delivery),
+        }
+    }
+
+    /// Requeues a delivery that the application will never see.
+    pub(super) fn give_back(&mut self, delivery: &client::Delivery<'_>) {
+        if !delivery.needs_ack {
+            tracing::warn!(channel = %delivery.tag.channel, "dropped a no-ack delivery whose consumer is gone");
+        } else if delivery.header("x-stream-offset").is_none() {
+            // A stream keeps its messages anyway, and RabbitMQ 3 closes the connection over a nack.
+            // If this fails the channel is closing, which requeues too.
+            let _ = self.core.requeue(delivery.tag);
+        }
+    }
+
+    fn on_confirmed(
+        &mut self,
+        client::Confirmation { channel: id, numbers, outcome, .. }: client::Confirmation,
+    ) {
+        let failure = match outcome {
+            client::Outcome::Acked => None,
+            client::Outcome::Nacked => Some(Error::Nacked),
+            client::Outcome::Returned => Some(Error::Returned(None)),
+            client::Outcome::Unknown(cause) => Some(Error::Unconfirmed(self.explain(cause).into())),
+        };
+        let Some(channel) = self.channels.get_mut(&id) else { return };
+        channel.confirms.resolve(numbers.clone(), failure);
+        self.hub
+            .wake_range(Topic::Confirm(id, *numbers.start())..=Topic::Confirm(id, *numbers.end()));
+        self.hub.wake(Topic::Channel(id));
+        if channel.closing && self.closing.is_none() {
+            self.close_channel(id);
+        }
+    }
+
+    fn on_returned(&mut self, returned: Arc<Returned<'static>>) {
+        if self.remote_calls.is_for(returned.channel) {
+            return self.remote_calls.on_return(returned, &mut self.hub);
+        }
+        let is_heard =
+            self.listeners.publish(ConnectionEvent::Returned(returned.clone()), &mut self.hub);
+        if let Some(channel) = self.channels.get_mut(&returned.channel) {
+            channel.confirms.on_return(returned, is_heard);
+        }
+    }
+
+    fn on_answer(&mut self, request: RequestId, answer: Result<Answer>) {
+        let inbox = self.calls.get(&request).and_then(|call| call.inbox);
+        match (&answer, inbox) {
+            (Ok(Answer::Reply(Method::BasicConsumeOk(ok))), Some(inbox)) => {
+                self.start_consumer(request.channel(), &ok.consumer_tag, inbox);
+            }
+            (Ok(Answer::Reply(Method::BasicCancelOk(ok))), _) => {
+                self.end_consumer(request.channel(), &ok.consumer_tag, ConsumerEnd::Cancelled);
+            }
+            _ => {}
+        }
+        match self.calls.get_mut(&request).filter(|call| call.is_awaited) {
+            Some(call) => {
+                call.answer = Some(answer);
+                self.hub.wake(Topic::Reply(request));
+            }
+            None => {
+                self.calls.remove(&request);
+                self.discard(answer);
+            }
+        }
+    }
+
+    /// The caller has stopped waiting for a request.
+    pub(super) fn abandon_call(&mut self, request: RequestId) {
+        let Some(call) = self.calls.get_mut(&request) else { return };
+        call.is_awaited = false;
+        if let Some(answer) = call.answer.take() {
+            self.calls.remove(&request);
+            self.discard(answer);
+        }
+    }
+
+    fn discard(&mut self, answer: Result<Answer>) {
+        if let Ok(Answer::Fetched(delivery, _)) = answer {
+            self.give_back(&delivery);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use amqp_sansio::Text;
+use amqp_sansio::client::Returned;
+use rustc_hash::FxHashMap;
+
+use super::Shared;
+use super::state::State;
+use crate::Result;
+use crate::engine::{Hub, Step, Ticket, Topic};
+
+/// What a listener may leave unread, in bytes, before its oldest events are dropped.
+const CAPACITY: usize = 8 << 20;
+
+/// Something that happened to a connection.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum ConnectionEvent {
+    /// The broker is short of a resource, for this reason, and publishes wait.
+    Blocked(Text<'static>),
+    /// Publishes go on.
+    Unblocked,
+    /// A mandatory message reached no queue.
+    Returned(Arc<Returned<'static>>),
+    /// This listener fell more than 8 MiB behind, and this many events were dropped.
+    Missed(u64),
+}
+
+impl ConnectionEvent {
+    fn weight(&self) -> usize {
+        512 + if let Self::Returned(returned) = self { returned.size() } else { 0 }
+    }
+}
+
+#[derive(Default)]
+struct Listener {
+    events: VecDeque<ConnectionEvent>,
+    weight: usize,
+    missed: u64,
+}
+
+impl Listener {
+    fn pop(&mut self) -> Option<ConnectionEvent> {
+        self.events.pop_front().inspect(|event| self.weight -= event.weight())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Listeners(FxHashMap<u64, Listener>);
+
+impl Listeners {
+    /// Tells whether anybody is listening.
+    pub(super) fn publish(&mut self, event: ConnectionEvent, hub: &mut Hub) -> bool {
+        for (key, listener) in &mut self.0 {
+            while listener.weight > CAPACITY && listener.pop().is_some() {
+                listener.missed += 1;
+            }
+            listener.weight += event.weight();
+            listener.events.push_back(event.clone());
+            hub.wake(Topic::Inbox(*key));
+        }
+        !self.0.is_empty()
+    }
+}
+
+impl State {
+    fn next_event(&mut self, key: u64) -> Step<Option<ConnectionEvent>> {
+        let next = self.listeners.0.get_mut(&key).and_then(|listener| {
+            match std::mem::take(&mut listener.missed) {
+                0 => listener.pop(),
+                missed => Some(ConnectionEvent::Missed(missed)),
+            }
+        });
+        if next.is_none() && self.ended.is_none() {
+            Step::Wait(Topic::Inbox(key))
+        } else {
+            Step::Done(Ok(next))
+        }
+    }
+}
+
+/// A listener for [`ConnectionEvent`]s. It is also a `Stream`.
+///
+/// It does not keep the connection alive, and stalls nothing if it is not read.
+pub struct Events {
+    pub(crate) shared: Arc<Shared>,
+    key: u64,
+    ticket: Ticket,
+}
+
+impl Events {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        let key = shared.with(|state| {
+            let key = state.hub.new_key();
+            state.listeners.0.insert(key, Listener::default());
+            key
+        });
+        Self { shared, key, ticket: Ticket::default() }
+    }
+
+    /// Waits for the next event. Gives `None` once the connection has ended. Cancel-safe.
+    pub async fn recv(&mut self) -> Option<ConnectionEvent> {
+        poll_fn(|cx| futures_core::Stream::poll_next(Pin::new(&mut *self), cx)).await
+    }
+
+    /// Like [`recv`](Self::recv), but fails with [`Error::Timeout`](crate::Error::Timeout) if nothing
+    /// comes in time. Cancel-safe.
+    pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<ConnectionEvent>> {
+        self.shared.wait((timeout, "an event"), |state| state.next_event(self.key)).await
+    }
+}
+
+impl futures_core::Stream for Events {
+    type Item = ConnectionEvent;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<ConnectionEvent>> {
+        let Self { shared, key, ticket } = self.get_mut();
+        shared
+            .poll(ticket, cx.waker(), (Duration::MAX, ""), |state| state.next_event(*key))
+            .map(|next| next.ok().flatten())
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.shared.with(|state| {
+            state.hub.leave(&mut self.ticket);
+            state.listeners.0.remove(&self.key)
+        });
+    }
+}
+
+impl std::fmt::Debug for Events {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

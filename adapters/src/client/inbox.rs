@@ -1,0 +1,194 @@
+//! The deliveries that each consumer has yet to take.
+
+use std::collections::VecDeque;
+
+use amqp_sansio::client::Delivery;
+use amqp_sansio::method::BasicCancel;
+use amqp_sansio::{ChannelId, Text};
+use rustc_hash::FxHashMap;
+
+use super::ConsumerEnd;
+use super::state::State;
+use crate::Error;
+use crate::engine::{Hub, Step, Topic};
+
+pub(super) struct Inbox {
+    channel: ChannelId,
+    /// Known once the broker has started the consumer.
+    tag: Option<Text<'static>>,
+    /// How many deliveries the prefetch lets wait here. Any more count as backlog.
+    prefetch: usize,
+    deliveries: VecDeque<Delivery<'static>>,
+    is_cancelling: bool,
+    /// Its `Consumer` is gone.
+    is_dropped: bool,
+    end: Option<ConsumerEnd>,
+}
+
+#[derive(Default)]
+pub(super) struct Inboxes {
+    by_key: FxHashMap<u64, Inbox>,
+    backlog: usize,
+}
+
+#[inline]
+fn weight(delivery: &Delivery<'_>) -> usize {
+    delivery.size() + size_of::<Delivery<'_>>()
+}
+
+impl Inbox {
+    fn backlog(&self) -> usize {
+        self.deliveries.iter().skip(self.prefetch).map(weight).sum()
+    }
+}
+
+impl Inboxes {
+    /// The bytes of waiting deliveries that no prefetch bounds.
+    #[inline]
+    pub(super) fn backlog(&self) -> usize {
+        self.backlog
+    }
+
+    pub(super) fn create(&mut self, key: u64, channel: ChannelId, prefetch: u16) {
+        let inbox = Inbox {
+            channel,
+            tag: None,
+            prefetch: prefetch.into(),
+            deliveries: VecDeque::new(),
+            is_cancelling: false,
+            is_dropped: false,
+            end: None,
+        };
+        self.by_key.insert(key, inbox);
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, key: u64, delivery: Delivery<'static>, hub: &mut Hub) {
+        let Some(inbox) = self.by_key.get_mut(&key) else { return };
+        if inbox.is_dropped && !delivery.needs_ack {
+            return;
+        }
+        if inbox.deliveries.is_empty() {
+            hub.wake(Topic::Inbox(key));
+        }
+        if inbox.deliveries.len() >= inbox.prefetch {
+            self.backlog += weight(&delivery);
+        }
+        inbox.deliveries.push_back(delivery);
+    }
+
+    pub(super) fn end_of(&self, key: u64) -> Option<&ConsumerEnd> {
+        self.by_key.get(&key)?.end.as_ref()
+    }
+
+    /// Drops the channel's waiting deliveries that the broker has taken back.
+    pub(super) fn forget_unsettled(&mut self, channel: ChannelId) {
+        for inbox in self.by_key.values_mut().filter(|inbox| inbox.channel == channel) {
+            self.backlog -= inbox.backlog();
+            inbox.deliveries.retain(|delivery| !delivery.needs_ack);
+            self.backlog += inbox.backlog();
+        }
+    }
+
+    /// Ends a channel's consumers. The broker has requeued what needs an ack, so only the rest stays.
+    pub(super) fn end_channel(&mut self, channel: ChannelId, reason: &Error, hub: &mut Hub) {
+        self.forget_unsettled(channel);
+        self.by_key.retain(|key, inbox| {
+            if inbox.channel != channel {
+                return true;
+            }
+            inbox.end.get_or_insert_with(|| ConsumerEnd::Closed(reason.clone()));
+            hub.wake(Topic::Inbox(*key));
+            !inbox.is_dropped
+        });
+    }
+}
+
+impl State {
+    /// The consumer's next delivery, or `None` once it has ended and has no more.
+    #[inline]
+    pub(super) fn next_delivery(&mut self, key: u64) -> Step<Option<Delivery<'static>>> {
+        let Some(inbox) = self.inboxes.by_key.get_mut(&key) else { return Step::Done(Ok(None)) };
+        if let Some(first_beyond_prefetch) = inbox.deliveries.get(inbox.prefetch) {
+            self.inboxes.backlog -= weight(first_beyond_prefetch);
+            let resume_at = self.settings.receive_buffer.min(self.settings.max_backlog) / 2;
+            let has_left_stall =
+                self.hub.is_input_awaited() && self.inboxes.backlog < self.settings.max_backlog;
+            if self.hub.is_reading_paused() && (self.inboxes.backlog <= resume_at || has_left_stall)
+            {
+                self.hub.nudge_driver();
+            }
+        }
+        match inbox.deliveries.pop_front() {
+            None if inbox.end.is_none() => {
+                // Other consumers may hold the backlog between the marks, where nobody else would resume.
+                if self.hub.is_reading_paused() {
+                    self.hub.nudge_driver();
+                }
+                Step::Wait(Topic::Inbox(key))
+            }
+            next => Step::Done(Ok(next)),
+        }
+    }
+
+    pub(super) fn start_consumer(&mut self, channel: ChannelId, tag: &[u8], key: u64) {
+        let (Some(state), Some(inbox)) =
+            (self.channels.get_mut(&channel), self.inboxes.by_key.get_mut(&key))
+        else {
+            return;
+        };
+        state.consumers.insert(tag.to_vec(), key);
+        inbox.tag = Some(tag.to_vec().into());
+        if inbox.is_dropped {
+            self.drop_consumer(key);
+        }
+    }
+
+    pub(super) fn end_consumer(&mut self, channel: ChannelId, tag: &[u8], end: ConsumerEnd) {
+        let key = self.channels.get_mut(&channel).and_then(|state| state.consumers.remove(tag));
+        let Some((key, inbox)) =
+            key.and_then(|key| Some((key, self.inboxes.by_key.get_mut(&key)?)))
+        else {
+            return;
+        };
+        inbox.end = Some(end);
+        self.hub.wake(Topic::Channel(channel));
+        self.hub.wake(Topic::Inbox(key));
+        if inbox.is_dropped {
+            self.drop_consumer(key);
+        }
+    }
+
+    /// Sends the consumer's cancel, unless that has been done or it has ended.
+    pub(super) fn cancel_consumer(&mut self, key: u64) -> crate::Result<()> {
+        let Some(inbox) = self.inboxes.by_key.get_mut(&key) else { return Ok(()) };
+        if let (Some(tag), None, false) = (&inbox.tag, &inbox.end, inbox.is_cancelling) {
+            let (channel, cancel) = (inbox.channel, BasicCancel::new(tag));
+            let sent = self.core.request(channel, cancel);
+            inbox.is_cancelling = sent.is_ok();
+            sent.map_err(|error| self.explain_on(channel, error))?;
+        }
+        Ok(())
+    }
+
+    /// Cancels a consumer whose handle is gone. What it never saw is requeued once it has ended,
+    /// since before that the broker would only deliver it here again.
+    pub(super) fn drop_consumer(&mut self, key: u64) {
+        let Some(inbox) = self.inboxes.by_key.get_mut(&key) else { return };
+        // Nobody will take these, so they must not hold up the cancel's reply.
+        self.inboxes.backlog -= inbox.backlog();
+        (inbox.is_dropped, inbox.prefetch) = (true, usize::MAX);
+        let lost = inbox.deliveries.len();
+        inbox.deliveries.retain(|delivery| delivery.needs_ack);
+        if let lost @ 1.. = lost - inbox.deliveries.len() {
+            tracing::warn!(channel = %inbox.channel, lost, "a no-ack consumer was dropped with deliveries unread");
+        }
+        self.hub.nudge_driver();
+        if inbox.end.is_none() {
+            // It fails only if the channel is closing, which ends the consumer too.
+            let _ = self.cancel_consumer(key);
+        } else if let Some(inbox) = self.inboxes.by_key.remove(&key) {
+            inbox.deliveries.iter().for_each(|delivery| self.give_back(delivery));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use amqp_sansio::method::BasicPublish;
+use amqp_sansio::{ChannelId, CloseReason, Content, Message, Properties, PublishId, Side};
+
+use super::Channel;
+use super::state::State;
+use crate::engine::{Step, Ticket, Topic};
+use crate::{Error, Result};
+
+impl Channel {
+    /// Waits for room, takes the whole message, and gives its [`Confirmation`].
+    ///
+    /// ```no_run
+    /// # use amqp_sansio_adapters::{Channel, Content, Properties, Result};
+    /// # async fn example(channel: Channel) -> Result<()> {
+    /// // One at a time: the second await is the broker's confirm.
+    /// channel.publish("", "jobs", "a bare body").await?.await?;
+    ///
+    /// // Many at once.
+    /// let persistent = Properties::new().persistent();
+    /// for job in ["a", "b", "c"] {
+    ///     channel.publish("", "jobs", Content::new(job).properties(&persistent)).await?;
+    /// }
+    /// channel.wait_for_confirms().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The broker acks a message that reaches no queue; to hear of that, use
+    /// [`publish_mandatory`](Self::publish_mandatory). Cancel-safe: if the future is dropped or
+    /// fails, nothing was sent.
+    #[inline]
+    pub async fn publish<'c>(
+        &self,
+        exchange: impl AsRef<[u8]>,
+        routing_key: impl AsRef<[u8]>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Confirmation> {
+        self.publish_with(&BasicPublish::new(&exchange, &routing_key), content).await
+    }
+
+    /// Like [`publish`](Self::publish), but a message that reaches no queue is returned, and its
+    /// confirmation fails with [`Error::Returned`]. Cancel-safe.
+    #[inline]
+    pub async fn publish_mandatory<'c>(
+        &self,
+        exchange: impl AsRef<[u8]>,
+        routing_key: impl AsRef<[u8]>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Confirmation> {
+        self.publish_with(&BasicPublish::new(&exchange, &routing_key).mandatory(true), content)
+            .await
+    }
+
+    /// Like [`publish`](Self::publish), with the method given whole. Cancel-safe.
+    #[inline]
+    pub async fn publish_with<'c>(
+        &self,
+        method: &BasicPublish<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Confirmation> {
+        let (id, mut content) = (self.id(), content.into());
+        let limit = (self.0.call_timeout, "room to publish");
+        match self.shared().wait(limit, |state| state.try_publish(id, method, &mut content)).await {
+            Ok(publish) => Ok(Confirmation {
+                pending: publish.map(|publish| (self.clone(), publish.number)),
+                ticket: Ticket::default(),
+            }),
+            Err(error) => Err(self.blame_block(error)),
+        }
+    }
+
+    /// Answers a message that has a `reply_to`, with its correlation id. Cancel-safe.
+    pub async fn reply<'c>(
+        &self,
+        request: &Message<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Confirmation> {
+        let (asked, content) = (request.properties(), content.into());
+        let reply_to = asked.reply_to().ok_or(Error::NoReplyTo)?;
+        let own = content.as_properties().into_owned();
+        let properties =
+            asked.correlation_id().into_iter().fold(own, Properties::with_correlation_id);
+        self.publish("", reply_to, content.properties(&properties)).await
+    }
+
+    /// Waits until every publish so far has its outcome. It fails with
+    /// [`Error::PublishesFailed`] if any failed that no confirmation and no earlier call has
+    /// reported. Cancel-safe.
+    pub async fn wait_for_confirms(&self) -> Result<()> {
+        let mut last = None;
+        let is_done = |state: &mut super::state::ChannelState| {
+            state.confirms.is_settled_through(*last.get_or_insert(state.confirms.last()))
+        };
+        self.until("confirms", is_done).await.map_err(|error| self.blame_block(error))?;
+        self.report_failures()
+    }
+
+    pub(super) fn report_failures(&self) -> Result<()> {
+        self.shared().with(|state| state.channel(self.id())?.confirms.take_failures().into_result())
+    }
+
+    #[cold]
+    fn blame_block(&self, error: Error) -> Error {
+        match (&error, self.connection().blocked()) {
+            (Error::Timeout(_), Some(reason)) => Error::Blocked(reason.into()),
+            _ => error,
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    fn try_publish(
+        &mut self,
+        id: ChannelId,
+        method: &BasicPublish<'_>,
+        content: &mut Content<'_>,
+    ) -> Step<Option<PublishId>> {
+        let Some(channel) = self.channels.get_mut(&id).filter(|channel| !channel.closing) else {
+            return Step::Done(Err(self.closing_error(id)));
+        };
+        let obstacle = if self.core.blocked().is_some() {
+            Some(Topic::Connection)
+        } else if channel.paused || channel.confirms.window() >= self.settings.confirm_window {
+            Some(Topic::Channel(id))
+        } else {
+            (self.core.buffered() >= self.settings.send_buffer).then_some(Topic::Written)
+        };
+        if let Some(topic) = obstacle.filter(|_| channel.end.get().is_none()) {
+            return Step::Wait(topic);
+        }
+        let published = self.core.publish(id, method, std::mem::take(content));
+        match published {
+            Ok(Some(_)) => channel.confirms.expect(),
+            Ok(None) => self.sent_blind = true,
+            Err(_) => {}
+        }
+        Step::Done(published.map_err(|error| self.explain_on(id, error)))
+    }
+
+    /// The error for a channel whose close is waiting for confirms, or has happened.
+    #[cold]
+    fn closing_error(&self, id: ChannelId) -> Error {
+        let reason = CloseReason::normal(Side::Client);
+        self.explain_on(
+            id,
+            match self.closing {
+                Some(_) => amqp_sansio::Error::ConnectionClosed(reason),
+                None => amqp_sansio::Error::ChannelClosed(reason),
+            },
+        )
+    }
+}
+
+/// The outcome of a publish, to await or to drop.
+///
+/// It gives `Ok` for the broker's ack, or else [`Error::Nacked`], [`Error::Returned`] or
+/// [`Error::Unconfirmed`]. On a channel without confirms it gives `Ok` at once.
+///
+/// If it is dropped, a failure is reported by [`Channel::wait_for_confirms`] or by a `close`
+/// instead. Cancel-safe.
+pub struct Confirmation {
+    pub(crate) pending: Option<(Channel, u64)>,
+    ticket: Ticket,
+}
+
+impl Future for Confirmation {
+    type Output = Result<()>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { pending, ticket } = self.get_mut();
+        let Some((channel, number)) = pending else { return Poll::Ready(Ok(())) };
+        let (id, limit) = (channel.id(), (channel.0.call_timeout, "the confirm"));
+        let step = |state: &mut State| match state
+            .channel(id)
+            .map(|state| state.confirms.claim(*number))
+        {
+            Ok(None) => Step::Wait(Topic::Confirm(id, *number)),
+            Ok(Some(outcome)) => Step::Done(Ok(outcome)),
+            Err(error) => Step::Done(Err(error)),
+        };
+        Poll::Ready(match ready!(channel.shared().poll(ticket, cx.waker(), limit, step)) {
+            Ok(outcome) => {
+                *pending = None;
+                outcome
+            }
+            Err(cause) => Err(Error::Unconfirmed(channel.blame_block(cause).into())),
+        })
+    }
+}
+
+impl Drop for Confirmation {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((channel, number)) = &self.pending {
+            channel.shared().with(|state| {
+                state.hub.leave(&mut self.ticket);
+                state.channels.get_mut(&channel.id()).map(|state| state.confirms.unwatch(*number))
+            });
+        }
+    }
+}
+
+impl std::fmt::Debug for Confirmation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Confirmation").field(&self.pending).finish()
+    }
+}

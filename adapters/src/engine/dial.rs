@@ -1,0 +1,147 @@
+//! From a URI to a stream: the name lookup, each address in turn, then TLS.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use amqp_sansio::{TextRef, Uri};
+use futures_io::{AsyncRead, AsyncWrite};
+
+use super::{BoxStream, Runtime, Socket, unblock};
+use crate::tls::ClientSettings;
+use crate::{Error, Result};
+
+/// The most that an address gets while others are still to be tried.
+const ADDRESS_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Dialler {
+    pub(crate) runtime: Arc<dyn Runtime>,
+    pub(crate) tls: ClientSettings,
+    /// Set once the runtime can no longer be relied on to report readiness.
+    pub(crate) runtime_gone: Arc<AtomicBool>,
+}
+
+pub(crate) fn connect_error(uri: &Uri, cause: io::Error) -> Error {
+    let (host, port) = (TextRef::from(&uri.host), uri.port);
+    let endpoint =
+        if host.contains(&b':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    Error::Connect { endpoint: endpoint.into(), cause: cause.into() }
+}
+
+impl Dialler {
+    /// Wraps `stream` in TLS if the URI asks for it. Without a stream, it dials one.
+    pub(crate) async fn open(self, uri: Uri, stream: Option<BoxStream>) -> Result<BoxStream> {
+        let connector = self.tls.connector(&uri).await?;
+        let opened = async {
+            let stream = match stream {
+                Some(stream) => stream,
+                None => Box::pin(Dialled {
+                    socket: self.dial(&uri).await?,
+                    runtime_gone: self.runtime_gone.clone(),
+                }),
+            };
+            connector.secure(stream).await
+        };
+        opened.await.map_err(|cause| connect_error(&uri, cause))
+    }
+
+    async fn dial(&self, uri: &Uri) -> io::Result<Box<dyn Socket>> {
+        let target = (uri.host.clone(), uri.port);
+        let addresses: Vec<SocketAddr> = match uri.host.parse::<IpAddr>() {
+            Ok(address) => vec![(address, uri.port).into()],
+            Err(_) => unblock(move || target.to_socket_addrs().map(Vec::from_iter)).await??,
+        };
+        let Some((last, others)) = addresses.split_last() else {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "the host has no address"));
+        };
+        // An address that never answers must leave time for the rest.
+        let share =
+            uri.config.handshake_timeout / u32::try_from(addresses.len()).unwrap_or(u32::MAX);
+        for address in others {
+            let mut timer =
+                self.runtime.sleep_until(self.runtime.now() + share.min(ADDRESS_TIMEOUT));
+            let mut attempt = std::pin::pin!(self.connect(*address));
+            let attempt = poll_fn(|cx| match attempt.as_mut().poll(cx) {
+                Poll::Pending => {
+                    timer.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
+                }
+                done => done,
+            });
+            match attempt.await {
+                Ok(socket) => return Ok(socket),
+                Err(error) => tracing::debug!(%address, %error, "trying the next address"),
+            }
+        }
+        self.connect(*last).await
+    }
+
+    async fn connect(&self, address: SocketAddr) -> io::Result<Box<dyn Socket>> {
+        let socket = self.runtime.connect(address).await?;
+        socket.system().set_tcp_nodelay(true)?;
+        Ok(socket)
+    }
+}
+
+/// A runtime's socket, which can be used directly once the runtime is gone.
+struct Dialled {
+    socket: Box<dyn Socket>,
+    runtime_gone: Arc<AtomicBool>,
+}
+
+fn directly<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        result => Poll::Ready(result),
+    }
+}
+
+impl AsyncRead for Dialled {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        if self.runtime_gone.load(Ordering::Relaxed) {
+            return directly((&*self.socket.system()).read(buffer));
+        }
+        Pin::new(&mut *self.socket).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Dialled {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match slices {
+            _ if self.runtime_gone.load(Ordering::Relaxed) => {
+                directly((&*self.socket.system()).write_vectored(slices))
+            }
+            [only] => Pin::new(&mut *self.socket).poll_write(cx, only),
+            _ => Pin::new(&mut *self.socket).poll_write_vectored(cx, slices),
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.socket.system().shutdown(std::net::Shutdown::Write))
+    }
+}

@@ -1,0 +1,29 @@
+use std::future::poll_fn;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+
+use super::lock;
+
+/// Runs a name lookup or a file read on a thread of its own, so that no executor is blocked and a
+/// deadline can abandon it.
+pub(crate) async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let slot = Arc::new(Mutex::new((None, Waker::noop().clone())));
+    let filled = slot.clone();
+    std::thread::Builder::new().name("amqp-connect".into()).spawn(move || {
+        let result = work();
+        let mut slot = lock(&filled);
+        slot.0 = Some(result);
+        let waker = slot.1.clone();
+        drop(slot);
+        waker.wake();
+    })?;
+    let result = poll_fn(|cx| {
+        let mut slot = lock(&slot);
+        slot.1.clone_from(cx.waker());
+        slot.0.take().map_or(Poll::Pending, Poll::Ready)
+    });
+    Ok(result.await)
+}

@@ -1,0 +1,184 @@
+use std::time::Duration;
+
+use amqp_sansio::{ClientConfig, Uri};
+
+use crate::Result;
+
+/// Where to connect, and how the handles behave.
+///
+/// ```
+/// use amqp_sansio_adapters::Options;
+/// use std::time::Duration;
+///
+/// let options = Options::new("amqps://broker.example.com/production")?
+///     .credentials("billing", "p@ss/word")
+///     .connection_name("invoice worker")
+///     .call_timeout(Duration::from_secs(5));
+/// # Ok::<(), amqp_sansio_adapters::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) uri: Uri,
+    pub(crate) tls: crate::tls::ClientSettings,
+    pub(crate) handles: HandleSettings,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HandleSettings {
+    pub(crate) call_timeout: Duration,
+    pub(crate) prefetch: u16,
+    pub(crate) send_buffer: usize,
+    pub(crate) confirm_window: usize,
+    pub(crate) receive_buffer: usize,
+    pub(crate) max_backlog: usize,
+}
+
+impl Default for HandleSettings {
+    fn default() -> Self {
+        Self {
+            call_timeout: Duration::from_secs(60),
+            prefetch: 256,
+            send_buffer: 256 << 10,
+            confirm_window: 1 << 16,
+            receive_buffer: 1 << 20,
+            max_backlog: 256 << 20,
+        }
+    }
+}
+
+impl From<Uri> for Options {
+    fn from(uri: Uri) -> Self {
+        Self { uri, tls: Default::default(), handles: HandleSettings::default() }
+    }
+}
+
+impl Options {
+    /// Starts from a [`Uri`].
+    pub fn new(uri: &str) -> Result<Self> {
+        Ok(uri.parse::<Uri>()?.into())
+    }
+
+    /// Changes the core's settings: mechanisms, tuning, the handshake and close deadlines, limits.
+    #[must_use]
+    pub fn configure(mut self, change: impl FnOnce(ClientConfig) -> ClientConfig) -> Self {
+        self.uri.config = change(self.uri.config);
+        self
+    }
+
+    /// Sets the username and the password, as they are, with no escapes.
+    #[must_use]
+    pub fn credentials(self, username: impl AsRef<[u8]>, password: impl AsRef<[u8]>) -> Self {
+        self.configure(|config| config.credentials(username, password))
+    }
+
+    /// Sets the virtual host, as it is, with no escapes.
+    #[must_use]
+    pub fn virtual_host(self, name: impl AsRef<[u8]>) -> Self {
+        self.configure(|config| config.virtual_host(name))
+    }
+
+    /// Sets the name under which the broker's tools show the connection.
+    #[must_use]
+    pub fn connection_name(self, name: impl AsRef<str>) -> Self {
+        self.configure(|config| config.connection_name(name))
+    }
+
+    /// Sets the heartbeat period; zero turns heartbeats off. Default: at most 60 s.
+    #[must_use]
+    pub fn heartbeat(self, period: Duration) -> Self {
+        self.configure(|config| config.heartbeat(period))
+    }
+
+    /// Sets the one deadline for the name lookup, TCP, TLS and the AMQP handshake. Default: 30 s.
+    #[must_use]
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        self.configure(|config| config.handshake_timeout(timeout))
+    }
+
+    /// Sets how long a close may go without progress. Default: 10 s.
+    #[must_use]
+    pub fn close_timeout(self, timeout: Duration) -> Self {
+        self.configure(|config| config.close_timeout(timeout))
+    }
+
+    /// Sets how long a call may wait for a reply, for room to publish, or for a confirm.
+    /// Default: 60 s.
+    #[must_use]
+    pub fn call_timeout(mut self, timeout: Duration) -> Self {
+        self.handles.call_timeout = timeout;
+        self
+    }
+
+    /// Sets the prefetch of consumers on channels that have not set their own; 0 is no limit.
+    /// Default: 256.
+    #[must_use]
+    pub fn prefetch(mut self, count: u16) -> Self {
+        self.handles.prefetch = count;
+        self
+    }
+
+    /// Sets the unwritten bytes at which publishing waits. Default: 256 KiB.
+    #[must_use]
+    pub fn send_buffer(mut self, bytes: usize) -> Self {
+        self.handles.send_buffer = bytes.max(1);
+        self
+    }
+
+    /// Sets how far a channel may publish beyond its oldest unconfirmed message. Default: 65,536.
+    #[must_use]
+    pub fn confirm_window(mut self, messages: usize) -> Self {
+        self.handles.confirm_window = messages.max(1);
+        self
+    }
+
+    /// Sets the bytes of unread deliveries, beyond what a prefetch bounds, at which reading pauses
+    /// unless a reply is awaited. Default: 1 MiB.
+    #[must_use]
+    pub fn receive_buffer(mut self, bytes: usize) -> Self {
+        self.handles.receive_buffer = bytes.max(1);
+        self
+    }
+
+    /// Sets the bytes of such deliveries at which reading pauses even if a reply is awaited. That
+    /// call then fails with [`Error::Backlog`](crate::Error::Backlog). Default: 256 MiB.
+    #[must_use]
+    pub fn max_backlog(mut self, bytes: usize) -> Self {
+        self.handles.max_backlog = bytes.max(1);
+        self
+    }
+
+    /// Uses this rustls configuration in place of the system's roots and the URI's files. The URI
+    /// must be an `amqps` one.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn tls_config(mut self, config: impl Into<std::sync::Arc<rustls::ClientConfig>>) -> Self {
+        self.tls.config = Some(config.into());
+        self
+    }
+}
+
+/// What `connect` takes: a URI as a string, a [`Uri`], or [`Options`].
+pub trait IntoOptions {
+    /// Parses, if there is anything to parse.
+    fn into_options(self) -> Result<Options>;
+}
+
+macro_rules! into_options {
+    ($($($type:ty),* => |$value:ident| $convert:expr;)*) => {$($(
+        impl IntoOptions for $type {
+            fn into_options(self) -> Result<Options> {
+                let $value = self;
+                $convert
+            }
+        }
+    )*)*};
+}
+
+into_options! {
+    &str, &String => |uri| Options::new(uri);
+    String => |uri| Options::new(&uri);
+    Uri => |uri| Ok(uri.into());
+    &Uri => |uri| Ok(uri.clone().into());
+    Options => |options| Ok(options);
+    &Options => |options| Ok(options.clone());
+}

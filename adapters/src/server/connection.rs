@@ -1,0 +1,373 @@
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use amqp_sansio::method::{BasicDeliver, BasicGetOk, BasicReturn};
+use amqp_sansio::{
+    ChannelId, Command, Content, DeliveryTag, Fault, Instant, Message, Method, MethodKind,
+    PublishId, ReplyCode, RequestId, Server, Table, Text,
+};
+
+use super::state::State;
+use super::{Event, Login, ServerOptions, Shared};
+use crate::engine::{Machine, Step, Topic};
+use crate::{Driver, Error, Result, Runtime, Stream};
+
+type Outcome<T> = Result<T, amqp_sansio::Error>;
+
+/// The server's end of one connection. Clones share it, so that one task can read and others send.
+///
+/// Reading from the client pauses while events go unread, and sending a message waits while the
+/// client does not read. Answering on a channel or a connection that has closed meanwhile succeeds
+/// and sends nothing, since the close is among the events. The last handle's drop closes it.
+///
+/// The calls are those of [`amqp_sansio::Server`], which says more about each.
+#[derive(Clone)]
+pub struct ServerConnection(Arc<Handle>);
+
+struct Handle {
+    shared: Arc<Shared>,
+    call_timeout: Duration,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let now = self.shared.now();
+        self.shared.with(|state| state.shut_down(now));
+    }
+}
+
+impl ServerConnection {
+    /// Makes a connection and its driver, for the caller to run on any executor. Each runtime's
+    /// `accept` does this and spawns the driver.
+    pub fn over(
+        runtime: impl Runtime,
+        stream: impl Stream,
+        options: &ServerOptions,
+    ) -> Result<(Self, Driver)> {
+        let ServerOptions { config, tls, handles } = options.clone();
+        let mut settings = handles;
+        settings.send_buffer = handles.send_buffer.min(config.limits.max_output.max(1));
+        let state = State {
+            defers_closes: config.defer_closes,
+            core: Server::new(&config.defer_closes(true), Instant::ZERO)?,
+            hub: Default::default(),
+            settings,
+            inbox: Default::default(),
+            unread: 0,
+            peer_certificates: Vec::new(),
+            ended: None,
+            ended_well: false,
+            transport_error: None,
+        };
+        let shared = Shared::new(state, Arc::new(runtime));
+        let secured = shared.clone();
+        let open = async move {
+            let (stream, certificates) = tls.secure(Box::pin(stream)).await?;
+            secured.with(|state| state.peer_certificates = certificates);
+            Ok(stream)
+        };
+        let driver = Driver::new(shared.clone(), Box::pin(open), None);
+        Ok((Self(Arc::new(Handle { shared, call_timeout: handles.call_timeout })), driver))
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
+    }
+
+    /// Waits for the client's next event. Gives `None` after a clean close, and an error after any
+    /// other end; either comes after all that the client sent. Cancel-safe.
+    pub async fn recv(&self) -> Result<Option<Event<'static>>> {
+        self.recv_timeout(Duration::MAX).await
+    }
+
+    /// Like [`recv`](Self::recv), but fails with [`Error::Timeout`] if nothing comes in time.
+    /// Cancel-safe.
+    pub async fn recv_timeout(&self, timeout: Duration) -> Result<Option<Event<'static>>> {
+        self.shared().wait((timeout, "an event"), State::next_event).await
+    }
+
+    /// Runs a login that has no challenges, and gives the virtual host that the client then asks
+    /// for, to be accepted or refused. It fails if `is_valid` says no.
+    ///
+    /// Cancel-safe: the handshake stays where it was, for [`recv`](Self::recv) or another call.
+    pub async fn authenticate(
+        &self,
+        mut is_valid: impl FnMut(&Login<'_>) -> bool,
+    ) -> Result<Text<'static>> {
+        loop {
+            match self.recv().await? {
+                Some(Event::Login(login)) if is_valid(&login) => self.accept_login()?,
+                Some(Event::VirtualHost(name)) => return Ok(name),
+                Some(_) => self.refuse_login("login was refused")?,
+                None => return Err(self.closed().await),
+            }
+        }
+    }
+
+    /// Accepts the login.
+    pub fn accept_login(&self) -> Result<()> {
+        self.tell(Server::accept_login)
+    }
+
+    /// Asks the client for more. Its answer is an [`Event::ChallengeResponse`].
+    pub fn challenge(&self, challenge: impl AsRef<[u8]>) -> Result<()> {
+        self.tell(|core| core.challenge(challenge))
+    }
+
+    /// Refuses the login with 403.
+    pub fn refuse_login(&self, text: impl Display) -> Result<()> {
+        self.tell_and_close(|core, now| core.refuse_login(text, now))
+    }
+
+    /// Accepts the virtual host, which opens the connection.
+    pub fn accept_virtual_host(&self) -> Result<()> {
+        self.tell(Server::accept_virtual_host)
+    }
+
+    /// Refuses the virtual host with 530.
+    pub fn refuse_virtual_host(&self, text: impl Display) -> Result<()> {
+        self.tell_and_close(|core, now| core.refuse_virtual_host(text, now))
+    }
+
+    /// Answers a request with its plain reply, once the channel's earlier requests are answered.
+    /// Cancel-safe: if the future is dropped, the request is still unanswered.
+    pub async fn accept(&self, request: RequestId) -> Result<()> {
+        unless_closed(self.in_turn(request.channel(), |core| core.accept(request)).await)
+    }
+
+    /// Like [`accept`](Self::accept), with this reply. Cancel-safe.
+    pub async fn reply<'m>(&self, request: RequestId, reply: impl Into<Method<'m>>) -> Result<()> {
+        let reply = reply.into();
+        unless_closed(
+            self.in_turn(request.channel(), |core| core.reply(request, reply.clone())).await,
+        )
+    }
+
+    /// Answers a get with a message, once there is room. If it fails, the client does not have the
+    /// message. Cancel-safe.
+    pub async fn reply_with_message<'c>(
+        &self,
+        request: RequestId,
+        method: BasicGetOk<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<DeliveryTag> {
+        let content = content.into();
+        self.with_room(request.channel(), |_| Ok(())).await?;
+        self.in_turn(request.channel(), |core| {
+            core.reply_with_message(request, method.clone(), content.clone())
+        })
+        .await
+    }
+
+    /// Refuses a request by closing its channel, or the connection if the code is a hard one.
+    pub fn refuse(&self, request: RequestId, code: ReplyCode, text: impl Display) -> Result<()> {
+        self.refuse_method(request.channel(), request.kind(), code, text)
+    }
+
+    /// Like [`refuse`](Self::refuse), for a method that is no request, such as a publish.
+    pub fn refuse_method(
+        &self,
+        channel: ChannelId,
+        method: MethodKind,
+        code: ReplyCode,
+        text: impl Display,
+    ) -> Result<()> {
+        self.tell_and_close(|core, now| core.refuse_method(channel, method, code, text, now))
+    }
+
+    /// Delivers a message to a consumer, once there is room. Cancel-safe: if the future is dropped
+    /// or fails, nothing was sent.
+    #[inline]
+    pub async fn deliver<'c>(
+        &self,
+        channel: ChannelId,
+        mut method: BasicDeliver<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<DeliveryTag> {
+        let mut content = content.into();
+        self.with_room(channel, |core| {
+            core.deliver(channel, std::mem::take(&mut method), std::mem::take(&mut content))
+        })
+        .await
+    }
+
+    /// Gives a mandatory message back with 312, once there is room. Do it before confirming the
+    /// publish. Cancel-safe.
+    pub async fn return_message(&self, channel: ChannelId, message: &Message<'_>) -> Result<()> {
+        unless_closed(self.with_room(channel, |core| core.return_message(channel, message)).await)
+    }
+
+    /// Gives a message back for any reason, once there is room. Cancel-safe.
+    pub async fn send_return<'c>(
+        &self,
+        channel: ChannelId,
+        method: &BasicReturn<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<()> {
+        let content = content.into();
+        unless_closed(
+            self.with_room(channel, |core| core.send_return(channel, method, content.clone()))
+                .await,
+        )
+    }
+
+    /// Passes on what a proxy's client role received, once there is room. Cancel-safe.
+    pub async fn relay(&self, channel: ChannelId, command: &Command<'_>) -> Result<()> {
+        self.with_room(channel, |_| Ok(())).await?;
+        self.tell_and_close(|core, now| core.relay(channel, command, now))
+    }
+
+    /// Tells the client that the server has taken charge of a publish.
+    #[inline]
+    pub fn confirm(&self, publish: PublishId) -> Result<()> {
+        self.tell(|core| core.confirm(publish))
+    }
+
+    /// Tells the client that the server could not take a publish.
+    pub fn nack(&self, publish: PublishId) -> Result<()> {
+        self.tell(|core| core.nack(publish))
+    }
+
+    /// Ends a consumer.
+    pub fn cancel(&self, channel: ChannelId, consumer_tag: impl AsRef<[u8]>) -> Result<()> {
+        self.tell(|core| core.cancel(channel, &consumer_tag))
+    }
+
+    /// Tells the client to hold its publishes back. To enforce that, stop calling
+    /// [`recv`](Self::recv).
+    pub fn block(&self, reason: &str) -> Result<()> {
+        self.tell(|core| core.block(reason))
+    }
+
+    /// Tells the client that it may publish again.
+    pub fn unblock(&self) -> Result<()> {
+        self.tell(Server::unblock)
+    }
+
+    /// Sends a method that has no content, such as a `channel.flow`.
+    pub fn send<'m>(&self, channel: ChannelId, method: impl Into<Method<'m>>) -> Result<()> {
+        self.tell_and_close(|core, _| core.send(channel, method))
+    }
+
+    /// Closes a channel with a code and a text.
+    pub fn close_channel(&self, channel: ChannelId, code: ReplyCode, text: &str) -> Result<()> {
+        self.tell_and_close(|core, _| core.close_channel_with(channel, code, text))
+    }
+
+    /// Closes the connection with a code and a text, and waits for the client's answer.
+    /// Cancel-safe: once begun, the close goes on.
+    pub async fn close(&self, code: ReplyCode, text: &str) -> Result<()> {
+        self.tell_and_close(|core, now| {
+            core.close_with(code, text, now);
+            Ok(())
+        })?;
+        self.shared().finished().await?;
+        self.shared()
+            .with(|state| state.ended.clone().filter(|_| !state.ended_well).map_or(Ok(()), Err))
+    }
+
+    /// Drops the socket with no close, as a crash would.
+    pub fn abort(&self) {
+        self.shared().with(|state| {
+            state.core.abort(amqp_sansio::Error::Aborted);
+            state.collect();
+        });
+    }
+
+    /// Waits until everything accepted so far has been handed to the operating system. Cancel-safe.
+    pub async fn flush(&self) -> Result<()> {
+        self.shared().flush(self.0.call_timeout).await
+    }
+
+    /// Completes when the connection has ended, with the reason. It does not keep the connection
+    /// alive. Cancel-safe.
+    pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
+        self.shared().closed()
+    }
+
+    /// How the client introduced itself, once it has logged in.
+    pub fn client_properties(&self) -> Table<'static> {
+        self.shared().with(|state| Table::from(state.core.peer_properties()).into_owned())
+    }
+
+    /// The client's verified TLS certificates in DER, its own first. They are what an EXTERNAL login
+    /// rests on.
+    pub fn peer_certificates(&self) -> Vec<Vec<u8>> {
+        self.shared().with(|state| state.peer_certificates.clone())
+    }
+
+    #[inline]
+    fn tell(&self, command: impl FnOnce(&mut Server) -> Outcome<()>) -> Result<()> {
+        unless_closed(self.shared().with(|state| run(state, command)))
+    }
+
+    /// For a command that may end a channel or the connection, and so cause events.
+    fn tell_and_close(
+        &self,
+        command: impl FnOnce(&mut Server, Instant) -> Outcome<()>,
+    ) -> Result<()> {
+        let now = self.shared().now();
+        unless_closed(self.shared().with(|state| {
+            let result = run(state, |core| command(core, now));
+            state.collect();
+            result
+        }))
+    }
+
+    async fn in_turn<T>(
+        &self,
+        channel: ChannelId,
+        mut answer: impl FnMut(&mut Server) -> Outcome<T>,
+    ) -> Result<T> {
+        let step = |state: &mut State| match run(state, &mut answer) {
+            Err(Error::Protocol(amqp_sansio::Error::Misuse(Fault::OutOfTurn))) => {
+                Step::Wait(Topic::Channel(channel))
+            }
+            result => {
+                state.hub.wake(Topic::Channel(channel));
+                state.collect();
+                Step::Done(result)
+            }
+        };
+        self.shared().wait((self.0.call_timeout, "an earlier request to be answered"), step).await
+    }
+
+    #[inline]
+    async fn with_room<T>(
+        &self,
+        channel: ChannelId,
+        mut send: impl FnMut(&mut Server) -> Outcome<T>,
+    ) -> Result<T> {
+        let step = |state: &mut State| {
+            let is_full = state.core.buffered() >= state.settings.send_buffer;
+            match is_full && state.core.check_channel(channel).is_ok() {
+                true => Step::Wait(Topic::Written),
+                false => Step::Done(run(state, &mut send)),
+            }
+        };
+        self.shared().wait((self.0.call_timeout, "the client to read"), step).await
+    }
+}
+
+#[inline]
+fn run<T>(state: &mut State, command: impl FnOnce(&mut Server) -> Outcome<T>) -> Result<T> {
+    command(&mut state.core).map_err(|error| state.explain(error))
+}
+
+/// Keeps only the errors that are the caller's to mend.
+#[inline]
+fn unless_closed(result: Result<()>) -> Result<()> {
+    use amqp_sansio::Error::{Full, Misuse};
+    match result {
+        Err(Error::Protocol(Misuse(Fault::ChannelNotOpen(_)))) => Ok(()),
+        Err(error @ (Error::Protocol(Misuse(_) | Full(_)) | Error::Timeout(_))) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+impl fmt::Debug for ServerConnection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerConnection").finish_non_exhaustive()
+    }
+}
