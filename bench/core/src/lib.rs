@@ -59,7 +59,7 @@ impl Shape {
         (self.extra_header_names().fold(first, |properties, name| properties.with_header(name, 7)))
             .with_header("tenant", "acme")
             .with_header(READ_HEADER, TRACE)
-            .persistent()
+            .with_delivery_mode(1)
             .with_message_id(MESSAGE_ID)
     }
 }

@@ -85,7 +85,7 @@ impl Codec {
     }
 }
 
-fn properties(shape: &Shape) -> AMQPProperties {
+pub fn properties(shape: &Shape) -> AMQPProperties {
     if !shape.has_properties {
         return AMQPProperties::default();
     }
@@ -99,6 +99,6 @@ fn properties(shape: &Shape) -> AMQPProperties {
     AMQPProperties::default()
         .with_content_type(CONTENT_TYPE.into())
         .with_headers(headers)
-        .with_delivery_mode(2)
+        .with_delivery_mode(1)
         .with_message_id(MESSAGE_ID.into())
 }
