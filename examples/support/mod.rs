@@ -1,6 +1,12 @@
 //! What the client examples share.
 
-/// The broker that `AMQP_URL` names, or else the one on this machine.
+use std::sync::LazyLock;
+
+use amqp_sansio_broker::Broker;
+
+/// The broker that `AMQP_URL` names, or else one that runs inside this program.
 pub fn broker_url() -> String {
-    std::env::var("AMQP_URL").unwrap_or_else(|_| "amqp://localhost".into())
+    static EMBEDDED: LazyLock<Broker> =
+        LazyLock::new(|| Broker::start().expect("a free loopback port"));
+    std::env::var("AMQP_URL").unwrap_or_else(|_| EMBEDDED.url())
 }

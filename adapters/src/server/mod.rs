@@ -30,4 +30,7 @@ pub use amqp_sansio::server::{Credentials, Event, Login, Publish, Settlement};
 pub use connection::ServerConnection;
 pub use options::ServerOptions;
 
+#[cfg(feature = "tls")]
+pub use crate::tls::server_config as tls_config_from_files;
+
 pub(crate) type Shared = crate::engine::Shared<state::State>;

@@ -6,6 +6,8 @@ mod verify;
 mod with_rustls;
 
 #[cfg(feature = "tls")]
+pub use with_rustls::server_config;
+#[cfg(feature = "tls")]
 pub(crate) use with_rustls::*;
 #[cfg(not(feature = "tls"))]
 pub(crate) use without::*;

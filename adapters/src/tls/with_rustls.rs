@@ -104,11 +104,9 @@ fn client_config(parameters: &TlsParameters) -> Result<ClientConfig> {
     Ok(config)
 }
 
-pub(crate) fn server_config(
-    chain: &Path,
-    key: &Path,
-    client_ca: Option<&Path>,
-) -> Result<ServerConfig> {
+/// A server's rustls configuration, from PEM files: a certificate chain and its key. With
+/// `client_ca`, every client must show a certificate that this authority signed.
+pub fn server_config(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions().map_err(setup_error)?;
     let builder = match client_ca {

@@ -134,14 +134,14 @@ fn measure(job: &Job, arguments: &Arguments) -> Vec<Figures> {
 
 /// The job with as many messages as the contender handles in about `duration`.
 fn sized(contender: Contender, job: &Job, duration: Duration) -> Job {
-    let mut job = Job { count: 64, ..job.clone() };
+    // Some contenders have a fixed delay, which a small count would take for their speed.
+    let mut job = Job { count: (1 << 20) / job.size.max(1024), ..job.clone() };
     loop {
         let scale = duration.div_duration_f64(runner::run(contender, &job).wall);
         job.count = (job.count as f64 * scale.min(16.0)).ceil() as usize;
-        if scale < 8.0 && job.count > 64 {
+        if scale < 1.5 {
             return job;
         }
-        job.count = job.count.max(65);
     }
 }
 

@@ -1,0 +1,141 @@
+//! The arguments of a queue that the broker acts on.
+
+use amqp_sansio::method::QueueDeclare;
+use amqp_sansio::{Overflow, Table, Text, Value};
+
+use super::Name;
+use super::refusal::{Outcome, Resource, check_same, refuse};
+
+/// RabbitMQ's limit on any time to live: ten years, in milliseconds.
+pub(super) const MAX_TTL: u64 = 315_360_000_000;
+
+/// A test would rely on these, so ignoring them would mislead it.
+const UNSUPPORTED: [&str; 5] = [
+    "x-delivery-limit",
+    "x-consumer-timeout",
+    "x-max-age",
+    "x-stream-max-segment-size-bytes",
+    "x-stream-filter-size-bytes",
+];
+
+#[derive(Clone)]
+pub(super) struct QueueArguments {
+    pub(super) is_quorum: bool,
+    pub(super) message_ttl: Option<u64>,
+    pub(super) expires: Option<u64>,
+    pub(super) max_length: Option<u64>,
+    pub(super) max_length_bytes: Option<u64>,
+    pub(super) overflow: Option<Overflow>,
+    pub(super) max_priority: Option<u64>,
+    pub(super) dead_letter_exchange: Option<Name>,
+    pub(super) dead_letter_routing_key: Option<Name>,
+    pub(super) single_active_consumer: Option<bool>,
+}
+
+/// Reads the arguments of one queue, exchange or consumer.
+pub(super) struct Reader<'a>(pub(super) &'a Table<'a>, pub(super) Resource<'a>);
+
+impl<'a> Reader<'a> {
+    pub(super) fn read<T>(
+        &self,
+        key: &str,
+        parse: impl FnOnce(Value<'a>) -> Option<T>,
+    ) -> Outcome<Option<T>> {
+        match self.0.get(key).map(|value| (value, parse(value))) {
+            Some((value, None)) => {
+                refuse!(PRECONDITION_FAILED, "invalid arg '{key}' for {}: {value}", self.1)
+            }
+            parsed => Ok(parsed.and_then(|(_, parsed)| parsed)),
+        }
+    }
+
+    fn number(&self, key: &str, range: std::ops::RangeInclusive<u64>) -> Outcome<Option<u64>> {
+        self.read(key, |value| value.as_int().filter(|number| range.contains(number)))
+    }
+
+    pub(super) fn name(&self, key: &str) -> Outcome<Option<Name>> {
+        self.read(key, |value| match value {
+            Value::Text(text) if text.len() <= 255 => Some(text.into_owned()),
+            _ => None,
+        })
+    }
+
+    pub(super) fn refuse_unsupported(&self, keys: &[&str]) -> Outcome {
+        match keys.iter().find(|key| self.0.get(key).is_some()) {
+            Some(key) => refuse!(
+                PRECONDITION_FAILED,
+                "invalid arg '{key}' for {}: the test broker does not support it",
+                self.1
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+impl QueueArguments {
+    pub(super) fn parse(declare: &QueueDeclare<'_>, queue: Resource<'_>) -> Outcome<Self> {
+        let reader = Reader(&declare.arguments, queue);
+        reader.refuse_unsupported(&UNSUPPORTED)?;
+        let is_quorum = match reader.name("x-queue-type")?.as_ref().map(Text::as_bytes) {
+            None | Some(b"classic") => false,
+            Some(b"quorum") => true,
+            Some(other) => {
+                let other = Text::from(other);
+                return refuse!(
+                    PRECONDITION_FAILED,
+                    "invalid arg 'x-queue-type' for {queue}: the test broker has no '{other}' queues"
+                );
+            }
+        };
+        let arguments = Self {
+            is_quorum,
+            message_ttl: reader.number("x-message-ttl", 0..=MAX_TTL)?,
+            expires: reader.number("x-expires", 1..=MAX_TTL)?,
+            max_length: reader.number("x-max-length", 0..=u64::MAX)?,
+            max_length_bytes: reader.number("x-max-length-bytes", 0..=u64::MAX)?,
+            overflow: reader.read("x-overflow", |value| match value.as_str()? {
+                "drop-head" => Some(Overflow::DropHead),
+                "reject-publish" => Some(Overflow::RejectPublish),
+                "reject-publish-dlx" => Some(Overflow::RejectPublishDeadLetter),
+                _ => None,
+            })?,
+            max_priority: reader.number("x-max-priority", 0..=255)?,
+            dead_letter_exchange: reader.name("x-dead-letter-exchange")?,
+            dead_letter_routing_key: reader.name("x-dead-letter-routing-key")?,
+            single_active_consumer: reader.read("x-single-active-consumer", Value::as_bool)?,
+        };
+        if arguments.dead_letter_routing_key.is_some() && arguments.dead_letter_exchange.is_none() {
+            return refuse!(
+                PRECONDITION_FAILED,
+                "invalid arg 'x-dead-letter-routing-key' for {queue}: routing_key_but_no_dlx_defined"
+            );
+        }
+        let unfit_for_quorum = [
+            ("auto-delete", declare.auto_delete),
+            ("exclusive-owner", declare.exclusive),
+            ("non-durable", !declare.durable),
+            ("server-named", declare.queue.is_empty()),
+            ("x-max-priority", arguments.max_priority.is_some()),
+        ];
+        match unfit_for_quorum.iter().find(|(_, is_set)| is_quorum && *is_set) {
+            Some((property, _)) => {
+                refuse!(PRECONDITION_FAILED, "invalid property '{property}' for {queue}")
+            }
+            None => Ok(arguments),
+        }
+    }
+
+    pub(super) fn check_equivalent(&self, current: &Self, queue: Resource<'_>) -> Outcome {
+        let kind = |arguments: &Self| if arguments.is_quorum { "quorum" } else { "classic" };
+        check_same(queue, "x-queue-type", kind(self), kind(current))?;
+        macro_rules! compare {
+            ($($field:ident),*) => {$(
+                let key = concat!("x-", stringify!($field)).replace('_', "-");
+                check_same(queue, &key, &self.$field, &current.$field)?;
+            )*};
+        }
+        compare!(message_ttl, expires, max_length, max_length_bytes, overflow, max_priority);
+        compare!(dead_letter_exchange, dead_letter_routing_key, single_active_consumer);
+        Ok(())
+    }
+}

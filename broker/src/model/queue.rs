@@ -1,0 +1,199 @@
+//! A queue's messages, in the order in which they leave.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use amqp_sansio::{Instant, Message};
+
+use super::arguments::QueueArguments;
+use super::exchange::Inbound;
+use super::{ConnectionId, ConsumerId, Name};
+
+/// A message, shared by all the queues that it reached, and counted against the memory limit.
+pub(super) struct Stored {
+    pub(super) message: Message<'static>,
+    /// The keys of its CC and BCC headers.
+    pub(super) extra_keys: Vec<Name>,
+    /// Its `expiration`, in milliseconds.
+    pub(super) ttl: Option<u64>,
+    memory: Arc<AtomicUsize>,
+}
+
+impl Stored {
+    pub(super) fn new(
+        message: Message<'static>,
+        extra_keys: Vec<Name>,
+        ttl: Option<u64>,
+        memory: &Arc<AtomicUsize>,
+    ) -> Arc<Self> {
+        let stored = Self { message, extra_keys, ttl, memory: memory.clone() };
+        memory.fetch_add(stored.weight(), Ordering::Relaxed);
+        Arc::new(stored)
+    }
+
+    fn weight(&self) -> usize {
+        self.message.size() + size_of::<Self>() + size_of::<Entry>()
+    }
+}
+
+impl Drop for Stored {
+    fn drop(&mut self) {
+        self.memory.fetch_sub(self.weight(), Ordering::Relaxed);
+    }
+}
+
+/// A message's place in one queue.
+pub(super) struct Entry {
+    pub(super) stored: Arc<Stored>,
+    pub(super) redelivered: bool,
+    pub(super) expires: Option<Instant>,
+    priority: u8,
+    position: u64,
+}
+
+/// The messages of one priority. Any that came back is older than all that never left.
+#[derive(Default)]
+struct Level {
+    returned: BTreeMap<u64, Entry>,
+    fresh: VecDeque<Entry>,
+}
+
+pub(super) struct Queue {
+    pub(super) name: Name,
+    pub(super) virtual_host: usize,
+    pub(super) durable: bool,
+    pub(super) auto_delete: bool,
+    pub(super) owner: Option<ConnectionId>,
+    pub(super) arguments: QueueArguments,
+    pub(super) inbound: BTreeSet<Inbound>,
+    /// Oldest first, since ids rise.
+    pub(super) consumers: BTreeSet<ConsumerId>,
+    /// The consumers that may have room, by priority and then by turn.
+    pub(super) rota: BTreeMap<Reverse<i64>, VecDeque<ConsumerId>>,
+    pub(super) has_exclusive_consumer: bool,
+    pub(super) unsettled: usize,
+    pub(super) last_used: Instant,
+    pub(super) timer: Option<Instant>,
+    pub(super) is_stirred: bool,
+    /// Indexed by priority, and grown as they are used.
+    levels: Vec<Level>,
+    ready: usize,
+    ready_bytes: usize,
+    last_position: u64,
+}
+
+impl Queue {
+    pub(super) fn new(
+        name: Name,
+        virtual_host: usize,
+        arguments: QueueArguments,
+        now: Instant,
+    ) -> Self {
+        Self {
+            name,
+            virtual_host,
+            durable: false,
+            auto_delete: false,
+            owner: None,
+            arguments,
+            inbound: BTreeSet::new(),
+            consumers: BTreeSet::new(),
+            rota: BTreeMap::new(),
+            has_exclusive_consumer: false,
+            unsettled: 0,
+            last_used: now,
+            timer: None,
+            is_stirred: false,
+            levels: Vec::new(),
+            ready: 0,
+            ready_bytes: 0,
+            last_position: 0,
+        }
+    }
+
+    pub(super) fn ready(&self) -> usize {
+        self.ready
+    }
+
+    /// The count as replies carry it.
+    pub(super) fn message_count(&self) -> u32 {
+        self.ready.try_into().unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn entry_for(&mut self, stored: Arc<Stored>, now: Instant) -> Entry {
+        let ttl = stored.ttl.into_iter().chain(self.arguments.message_ttl).min();
+        let highest = self.arguments.max_priority.map(|highest| highest as u8);
+        let priority =
+            highest.and_then(|highest| Some(stored.message.properties().priority()?.min(highest)));
+        self.last_position += 1;
+        Entry {
+            stored,
+            redelivered: false,
+            expires: ttl.map(|ttl| now + Duration::from_millis(ttl)),
+            priority: priority.unwrap_or(0),
+            position: self.last_position,
+        }
+    }
+
+    /// Adds a new message at the end, or one that was delivered at its old place.
+    pub(super) fn insert(&mut self, entry: Entry) {
+        self.ready += 1;
+        self.ready_bytes += entry.stored.message.body().len();
+        let priority = usize::from(entry.priority);
+        self.levels.resize_with(self.levels.len().max(priority + 1), Level::default);
+        let level = &mut self.levels[priority];
+        if entry.redelivered {
+            level.returned.insert(entry.position, entry);
+        } else {
+            level.fresh.push_back(entry);
+        }
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.levels.iter().rev().flat_map(|level| level.returned.values().chain(&level.fresh))
+    }
+
+    pub(super) fn front(&self) -> Option<&Entry> {
+        self.levels
+            .iter()
+            .rev()
+            .find_map(|level| level.returned.values().next().or(level.fresh.front()))
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Entry> {
+        let entry = self.levels.iter_mut().rev().find_map(Level::pop)?;
+        self.ready -= 1;
+        self.ready_bytes -= entry.stored.message.body().len();
+        Some(entry)
+    }
+
+    /// Removes every ready message.
+    pub(super) fn purge(&mut self) -> impl Iterator<Item = Entry> + use<> {
+        (self.ready, self.ready_bytes) = (0, 0);
+        let levels = std::mem::take(&mut self.levels).into_iter().rev();
+        levels.flat_map(|level| level.returned.into_values().chain(level.fresh))
+    }
+
+    /// Whether it would be past a length limit with this many more messages and bytes.
+    pub(super) fn overflows_with(&self, messages: usize, bytes: usize) -> bool {
+        let exceeds =
+            |limit: Option<u64>, amount: usize| limit.is_some_and(|limit| amount as u64 > limit);
+        exceeds(self.arguments.max_length, self.ready + messages)
+            || exceeds(self.arguments.max_length_bytes, self.ready_bytes + bytes)
+    }
+
+    /// When the queue is deleted if it stays unused.
+    pub(super) fn expiry(&self) -> Option<Instant> {
+        let idle = self.arguments.expires.filter(|_| self.consumers.is_empty())?;
+        Some(self.last_used + Duration::from_millis(idle))
+    }
+}
+
+impl Level {
+    fn pop(&mut self) -> Option<Entry> {
+        self.returned.pop_first().map(|(_, entry)| entry).or_else(|| self.fresh.pop_front())
+    }
+}
