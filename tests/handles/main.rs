@@ -1,0 +1,11 @@
+//! The adapters' handles against peers in this process, on a paused clock wherever one will do.
+
+mod support;
+
+mod backlog;
+mod backpressure;
+mod confirms;
+mod connecting;
+mod consumers;
+mod endings;
+mod memory;
