@@ -4,8 +4,10 @@ mod support;
 
 mod backlog;
 mod backpressure;
+mod cancellation;
 mod confirms;
 mod connecting;
 mod consumers;
 mod endings;
 mod memory;
+mod traits;
