@@ -10,4 +10,8 @@ mod connecting;
 mod consumers;
 mod endings;
 mod memory;
+mod runtimes;
+mod serving;
+mod threads;
+mod tls;
 mod traits;
