@@ -55,9 +55,10 @@ pub mod tokio;
 pub use amqp_sansio;
 pub use amqp_sansio::client::{Auth, Returned};
 pub use amqp_sansio::{
-    Array, Bytes, ChannelId, ClientConfig, CloseReason, Content, Decimal, DeliveryTag,
-    ExchangeKind, Limits, Message, Method, Overflow, Properties, ReplyCode, Secret, ServerConfig,
-    Side, StreamOffset, Table, Text, TextRef, Uri, Value, Verdict, method,
+    Array, Bytes, ChannelId, ClientConfig, CloseReason, Command, Content, Decimal, DeliveryTag,
+    ExchangeKind, Fault, Limits, Message, Method, Overflow, Properties, PublishId, ReplyCode,
+    RequestId, Secret, ServerConfig, Side, Stage, StreamOffset, Table, Text, TextRef, Tuning, Uri,
+    Value, Verdict, method,
 };
 #[cfg(feature = "tls")]
 pub use rustls;

@@ -12,6 +12,8 @@ use tokio::net::TcpStream;
 use crate::{BoxFuture, Driver, Runtime, Socket};
 
 /// tokio as a [`Runtime`]. Its clock is tokio's, so a test can pause it.
+///
+/// A paused clock does not wait for a name lookup or a TLS file, so pause it after connecting.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tokio;
 

@@ -113,6 +113,13 @@ impl<S: Default> Channels<S> {
         }
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Channel<S>> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Live(channel) => Some(&**channel),
+            _ => None,
+        })
+    }
+
     pub(super) fn drain(&mut self) -> impl Iterator<Item = Box<Channel<S>>> {
         self.live = 0;
         core::mem::take(&mut self.slots).into_iter().filter_map(|slot| match slot {

@@ -24,6 +24,7 @@ pub(crate) enum Turn {
 
 /// A request, and the commands after it up to the next request.
 struct Held {
+    serial: u64,
     turn: Turn,
     frames: Output,
     messages: u64,
@@ -52,6 +53,10 @@ impl Lane {
 
     pub(super) fn holds_any(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    pub(super) fn oldest_held(&self) -> Option<u64> {
+        self.held.front().map(|held| held.serial)
     }
 
     pub(crate) fn send(
@@ -128,7 +133,9 @@ impl Lane {
             if !self.in_flight {
                 self.in_flight = turn == Turn::Request;
             } else if self.held.back().is_none_or(|held| held.turn == Turn::Request) {
-                self.held.push_back(Held { turn, frames: Output::default(), messages: 0 });
+                let serial = outbox.holds;
+                outbox.holds += 1;
+                self.held.push_back(Held { serial, turn, frames: Output::default(), messages: 0 });
             } else if let Some(held) = self.held.back_mut() {
                 held.turn = turn;
             }

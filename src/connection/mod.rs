@@ -22,6 +22,7 @@ pub(crate) mod tuning;
 mod verdict;
 
 use core::fmt;
+use core::ops::Range;
 use core::time::Duration;
 
 pub use content::Content;
@@ -233,6 +234,17 @@ impl<R: Role> Connection<R> {
     #[inline]
     pub fn buffered(&self) -> usize {
         self.outbox.len()
+    }
+
+    /// Numbers the commands that wait for a reply on their channel, from the oldest on. All that
+    /// wait now have reached the output, or ended with their channel, once a later call's `start`
+    /// has reached this one's `end`.
+    pub fn held_commands(&self) -> Range<u64> {
+        let (mut oldest, next) = (None, self.outbox.holds);
+        if self.outbox.held > 0 {
+            oldest = self.channels.iter().filter_map(|channel| channel.lane.oldest_held()).min();
+        }
+        oldest.unwrap_or(next)..next
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.

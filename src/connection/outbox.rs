@@ -19,6 +19,8 @@ pub(crate) struct Outbox {
     pub(super) taken: usize,
     /// Bytes that wait on their channels for a reply.
     pub(super) held: usize,
+    /// How many groups of commands have been held in all.
+    pub(super) holds: u64,
     /// Changes whenever the caller may have seen the output, which then must not be altered.
     pub(super) epoch: u64,
     max_output: usize,
@@ -41,6 +43,7 @@ impl Outbox {
             output: Output::default(),
             taken: 0,
             held: 0,
+            holds: 0,
             epoch: 0,
             max_output: limits.max_output.max(1),
             largest_body: 0,

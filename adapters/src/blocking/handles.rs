@@ -155,6 +155,8 @@ handle!(#[derive(Clone)] ServerConnection {
     fn abort() -> ();
     async fn flush() -> Result<()>;
     async fn closed() -> Error;
+    fn is_open() -> bool;
+    fn tuning() -> Tuning;
     fn client_properties() -> Table<'static>;
     fn peer_certificates() -> Vec<Vec<u8>>;
 });

@@ -146,7 +146,7 @@ impl Pump {
             rota.followers.retain(|follower| !Arc::ptr_eq(follower, &caller));
             if caller.woken.load(SeqCst) {
                 // The seat may have been offered to this thread, which is about to leave.
-                Self::offer_seat(rota);
+                self.offer_seat(rota);
             }
         }
     }
@@ -180,16 +180,15 @@ impl Pump {
         if rota.finished || std::mem::take(&mut rota.is_dormant) {
             self.background.notify_one();
         }
-        if !rota.followers.is_empty() {
-            Self::offer_seat(rota);
-        } else if self.commanded.load(SeqCst) {
-            self.summon(rota);
-        }
+        self.offer_seat(rota);
     }
 
-    fn offer_seat(rota: MutexGuard<'_, Rota>) {
-        if let (Some(_), Some(next)) = (&rota.seat, rota.followers.front()) {
-            next.thread.unpark();
+    /// Gives an empty seat to a follower, or to the background thread if output is waiting.
+    fn offer_seat(&self, rota: MutexGuard<'_, Rota>) {
+        match (&rota.seat, rota.followers.front()) {
+            (Some(_), Some(next)) => next.thread.unpark(),
+            (Some(_), None) if self.commanded.load(SeqCst) => self.summon(rota),
+            _ => {}
         }
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Handle {
     pub(super) id: ChannelId,
     pub(super) shared: Arc<Shared>,
     pub(super) call_timeout: Duration,
-    end: Arc<OnceLock<Error>>,
+    pub(super) end: Arc<OnceLock<Error>>,
     connection: Connection,
 }
 
@@ -132,7 +132,6 @@ impl Channel {
         let (id, method) = (self.id(), reject_if_owned(method.into())?);
         self.shared().with(|state| {
             state.command(id, |core| core.send(id, method.clone()))?;
-            state.sent_blind = true;
             state.note(id, &method);
             Ok(())
         })
@@ -263,13 +262,7 @@ impl Channel {
     pub async fn close(&self) -> Result<()> {
         self.shared().with(|state| state.close_channel(self.id()));
         self.until("the channel to close", |state| state.end.get().is_some()).await?;
-        self.report_failures()?;
-        self.0
-            .end
-            .get()
-            .filter(|end| !end.is_normal_close_by(Side::Client))
-            .cloned()
-            .map_or(Ok(()), Err)
+        self.report_failures()
     }
 
     /// Completes when the channel has ended, with the reason, as [`Connection::closed`] does.

@@ -20,10 +20,7 @@ impl Channel {
         if tag.channel != self.id() {
             return Err(unknown(tag));
         }
-        self.shared().with(|state| {
-            state.sent_blind = true;
-            state.command(tag.channel, |core| core.settle(tag, verdict))
-        })
+        self.shared().with(|state| state.command(tag.channel, |core| core.settle(tag, verdict)))
     }
 }
 

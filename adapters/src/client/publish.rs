@@ -87,7 +87,7 @@ impl Channel {
 
     /// Waits until every publish so far has its outcome. It fails with
     /// [`Error::PublishesFailed`] if any failed that no confirmation and no earlier call has
-    /// reported. Cancel-safe.
+    /// reported, and with its reason if the channel has failed. Cancel-safe.
     pub async fn wait_for_confirms(&self) -> Result<()> {
         let mut last = None;
         let is_done = |state: &mut super::state::ChannelState| {
@@ -98,7 +98,14 @@ impl Channel {
     }
 
     pub(super) fn report_failures(&self) -> Result<()> {
-        self.shared().with(|state| state.channel(self.id())?.confirms.take_failures().into_result())
+        self.shared()
+            .with(|state| state.channel(self.id())?.confirms.take_failures().into_result())?;
+        self.0
+            .end
+            .get()
+            .filter(|end| !end.is_normal_close_by(Side::Client))
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
     #[cold]

@@ -46,7 +46,7 @@ impl RpcClient {
         self.channel.shared()
     }
 
-    /// Sets how long this clone's calls wait for their replies. Default: the call timeout.
+    /// Sets how long this clone's calls wait for their replies, once they are published. Default: the call timeout.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }

@@ -25,7 +25,7 @@ pub(crate) struct State {
     pub(super) remote_calls: RemoteCalls,
     /// Failed publishes of channels whose handles are gone.
     pub(super) failures: Failures,
-    /// Something was sent that only a close handshake shows to have arrived.
+    /// Messages were published that only a close handshake shows to have arrived.
     pub(super) sent_blind: bool,
     pub(super) opened: bool,
     pub(super) closing: Option<Closing>,
@@ -36,7 +36,9 @@ pub(crate) struct State {
 /// A close that waits for confirms.
 pub(super) struct Closing {
     deadline: Instant,
-    /// The bytes written and the confirms missing when the deadline was set.
+    /// The count of bytes written at which all that preceded the close is out.
+    goal: u64,
+    /// The bytes of those still unwritten, and the confirms missing, when the deadline was set.
     progress: (u64, usize),
 }
 
@@ -185,9 +187,11 @@ impl State {
     pub(super) fn close(&mut self, now: Instant) {
         if self.closing.is_none() {
             self.channels.values_mut().for_each(|channel| channel.closing = true);
+            let unwritten = self.core.buffered() as u64;
             self.closing = Some(Closing {
                 deadline: now + self.core.close_timeout(),
-                progress: self.progress(),
+                goal: self.hub.written + unwritten,
+                progress: (unwritten, self.unconfirmed()),
             });
             self.hub.nudge_driver();
             self.hub.wake_all();
@@ -195,8 +199,8 @@ impl State {
         }
     }
 
-    fn progress(&self) -> (u64, usize) {
-        (self.hub.written, self.channels.keys().map(|id| self.core.unconfirmed(*id)).sum())
+    fn unconfirmed(&self) -> usize {
+        self.channels.keys().map(|id| self.core.unconfirmed(*id)).sum()
     }
 
     /// What [`close`](Self::close) came to.
@@ -237,17 +241,15 @@ impl Machine for State {
 
     fn maintain(&mut self, now: Instant) -> Option<Instant> {
         self.closing.as_ref().filter(|_| self.core.is_open() || !self.opened)?;
-        let (progress @ (written, unconfirmed), patience) =
-            (self.progress(), self.core.close_timeout());
+        let unconfirmed = self.unconfirmed();
         let closing = self.closing.as_mut()?;
         if unconfirmed > 0 {
-            if now < closing.deadline {
-                return Some(closing.deadline);
+            // Heartbeats are written too, so only the bytes from before the close count.
+            let progress = (closing.goal.saturating_sub(self.hub.written), unconfirmed);
+            if progress != closing.progress {
+                (closing.deadline, closing.progress) = (now + self.core.close_timeout(), progress);
             }
-            // Heartbeats are written too, so bytes count only while some are still queued.
-            let is_writing = written > closing.progress.0 && self.core.buffered() > 0;
-            if is_writing || unconfirmed < closing.progress.1 {
-                *closing = Closing { deadline: now + patience, progress };
+            if now < closing.deadline {
                 return Some(closing.deadline);
             }
             self.core.abort(amqp_sansio::Error::Timeout(Stage::Closing));
@@ -260,7 +262,14 @@ impl Machine for State {
 
     fn wants_input(&mut self) -> bool {
         let backlog = self.inboxes.backlog();
-        let limit = match self.hub.is_input_awaited() || self.closing.is_some() {
+        if backlog == 0 {
+            return true;
+        }
+        // Commands that are held back wait for a reply too, even if its caller no longer does.
+        let is_awaited = self.hub.is_input_awaited()
+            || self.closing.is_some()
+            || !self.core.held_commands().is_empty();
+        let limit = match is_awaited {
             true => self.settings.max_backlog,
             false => self.settings.receive_buffer.min(self.settings.max_backlog),
         };
@@ -280,7 +289,7 @@ impl Machine for State {
     }
 
     fn shut_down(&mut self, now: Instant) -> bool {
-        let at_risk = self.sent_blind || self.core.buffered() > 0 || self.progress().1 > 0;
+        let at_risk = self.sent_blind || self.core.buffered() > 0 || self.unconfirmed() > 0;
         self.close(now);
         at_risk
     }

@@ -19,6 +19,9 @@ const MAX_SLICES: usize = 64;
 const ROUNDS: usize = 8;
 /// Runtimes differ in how far ahead a timer may be set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long input is waited for after a write has failed. A broken socket is readable at once, but
+/// its runtime may have yet to notice.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 
 thread_local! {
     /// The core keeps nothing of its input, so one buffer serves all of a thread's connections.
@@ -135,8 +138,8 @@ impl std::fmt::Debug for Driver {
 enum Link {
     Opening(BoxFuture<Result<BoxStream>>),
     Up(BoxStream),
-    /// A write has failed, but what the peer said last may still be there to read.
-    Draining(BoxStream, io::Error),
+    /// A write has failed, but what the peer said last may still be read until this time.
+    Draining(BoxStream, io::Error, Instant),
     Down,
 }
 
@@ -172,21 +175,22 @@ impl<M: Machine> Run for Engine<M> {
     }
 
     fn rescue(&mut self) {
-        let now = self.shared.now();
-        let Some(at_risk) = self.shared.with(|m| (!m.parts().1.finished).then(|| m.shut_down(now)))
-        else {
+        if self.shared.with(|machine| machine.parts().1.finished) {
             return;
-        };
+        }
         if let (Some(runtime_gone), Link::Up(_)) = (&self.runtime_gone, &self.link) {
+            let now = self.shared.now();
+            let at_risk = self.shared.with(|machine| machine.shut_down(now));
             runtime_gone.store(true, Ordering::Relaxed);
             // A stopped runtime's clock may stand still, so the wait is counted here as well.
             let (mut idle, mut written) = (Duration::ZERO, 0);
             let patience = self.shared.with(|machine| machine.parts().0.close_timeout());
+            let patience = if at_risk { patience } else { COURTESY };
             while self.run(&mut Context::from_waker(Waker::noop()), Waker::noop()).is_pending() {
                 let before =
                     std::mem::replace(&mut written, self.shared.with(|m| m.parts().1.written));
                 idle = if written > before { Duration::ZERO } else { idle + RESCUE_PAUSE };
-                if !at_risk || idle > patience {
+                if idle > patience {
                     break;
                 }
                 std::thread::sleep(RESCUE_PAUSE);
@@ -197,6 +201,8 @@ impl<M: Machine> Run for Engine<M> {
     }
 }
 
+/// How long a close is waited for when no message depends on it.
+const COURTESY: Duration = Duration::from_millis(100);
 const RESCUE_PAUSE: Duration = Duration::from_millis(1);
 
 impl<M: Machine> Engine<M> {
@@ -214,6 +220,9 @@ impl<M: Machine> Engine<M> {
             }
             let wrote = self.poll_write(cx);
             let read = self.poll_read(cx, buffer, plan.read);
+            if let Link::Draining(.., until) = self.link {
+                plan.deadline = Some(plan.deadline.map_or(until, |other| other.min(until)));
+            }
             // Timers are judged only after a read, so that a pause of this process harms nothing.
             let is_due = self.poll_timer(cx, plan.deadline);
             if !wrote && read == 0 && !is_due && !matches!(self.link, Link::Down) {
@@ -313,21 +322,22 @@ impl<M: Machine> Engine<M> {
             && result.is_ok()
             && let Poll::Ready(flushed) = stream.as_mut().poll_flush(cx)
         {
-            (result, kept) = (flushed, 0);
+            kept = usize::from(flushed.is_err());
+            result = flushed;
         }
         self.unreported += std::mem::replace(&mut self.unflushed, kept) - kept;
         if let Err(error) = result
             && let Link::Up(stream) = std::mem::replace(&mut self.link, Link::Down)
         {
-            self.link = Link::Draining(stream, error);
+            self.link = Link::Draining(stream, error, self.shared.now() + DRAIN_TIME);
         }
         self.unreported > 0
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8], is_wanted: bool) -> usize {
-        let stream = match &mut self.link {
-            Link::Up(stream) if is_wanted => stream,
-            Link::Draining(stream, _) => stream,
+        let (stream, may_wait) = match &mut self.link {
+            Link::Up(stream) if is_wanted => (stream, true),
+            Link::Draining(stream, _, until) => (stream, self.shared.now() < *until),
             _ => return 0,
         };
         let error = match stream.as_mut().poll_read(cx, buffer) {
@@ -335,12 +345,12 @@ impl<M: Machine> Engine<M> {
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {
                 return self.poll_read(cx, buffer, is_wanted);
             }
-            Poll::Pending if matches!(self.link, Link::Up(_)) => return 0,
+            Poll::Pending if may_wait => return 0,
             Poll::Ready(Err(error)) => Some(error),
             _ => None,
         };
         let error = match std::mem::replace(&mut self.link, Link::Down) {
-            Link::Draining(_, write_error) => error.or(Some(write_error)),
+            Link::Draining(_, write_error, _) => error.or(Some(write_error)),
             _ => error,
         };
         // These only say that the peer has gone, of which the core can tell more.

@@ -149,7 +149,7 @@ impl Hub {
         };
         self.waiters.insert((topic, key), waker.clone());
         self.needing_input += usize::from(topic.needs_input());
-        self.nudged |= topic.needs_input() && self.reading_paused;
+        self.nudged |= self.reading_paused && (topic.needs_input() || topic == Topic::Written);
         ticket.0 = Some(Place { key, topic, deadline });
         Ok(())
     }

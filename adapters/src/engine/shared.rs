@@ -103,10 +103,21 @@ impl<M: Machine> Shared<M> {
 
     /// Waits until all the output so far has been handed to the operating system.
     pub(crate) async fn flush(&self, timeout: Duration) -> Result<()> {
-        let mut goal = None;
+        let (mut goal, mut held_before) = (None, None);
         self.wait((timeout, "output to be written"), |machine| {
             let failure = machine.failure();
             let (core, hub) = machine.parts();
+            if goal.is_none() {
+                // Other channels' bytes overtake held ones, so counting begins once those are out.
+                let held = core.held_commands();
+                match failure {
+                    Some(error) => return Step::Done(Err(error)),
+                    None if held.start < *held_before.get_or_insert(held.end) => {
+                        return Step::Wait(Topic::Written);
+                    }
+                    None => {}
+                }
+            }
             let goal = *goal.get_or_insert(hub.written + core.buffered() as u64);
             match failure {
                 Some(error) if hub.written < goal || hub.finished => Step::Done(Err(error)),

@@ -182,14 +182,11 @@ impl ServerConnection {
     pub async fn deliver<'c>(
         &self,
         channel: ChannelId,
-        mut method: BasicDeliver<'_>,
+        method: BasicDeliver<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<DeliveryTag> {
-        let mut content = content.into();
-        self.with_room(channel, |core| {
-            core.deliver(channel, std::mem::take(&mut method), std::mem::take(&mut content))
-        })
-        .await
+        let content = content.into();
+        self.with_room(channel, |core| core.deliver(channel, method.clone(), content.clone())).await
     }
 
     /// Gives a mandatory message back with 312, once there is room. Do it before confirming the
@@ -215,7 +212,7 @@ impl ServerConnection {
     /// Passes on what a proxy's client role received, once there is room. Cancel-safe.
     pub async fn relay(&self, channel: ChannelId, command: &Command<'_>) -> Result<()> {
         self.with_room(channel, |_| Ok(())).await?;
-        self.tell_and_close(|core, now| core.relay(channel, command, now))
+        self.tell_and_pass_turn(channel, |core, now| core.relay(channel, command, now))
     }
 
     /// Tells the client that the server has taken charge of a publish.
@@ -247,7 +244,7 @@ impl ServerConnection {
 
     /// Sends a method that has no content, such as a `channel.flow`.
     pub fn send<'m>(&self, channel: ChannelId, method: impl Into<Method<'m>>) -> Result<()> {
-        self.tell_and_close(|core, _| core.send(channel, method))
+        self.tell_and_pass_turn(channel, |core, _| core.send(channel, method))
     }
 
     /// Closes a channel with a code and a text.
@@ -286,6 +283,16 @@ impl ServerConnection {
         self.shared().closed()
     }
 
+    /// Whether the handshake is done and no close has begun.
+    pub fn is_open(&self) -> bool {
+        self.shared().with(|state| state.core.is_open())
+    }
+
+    /// The limits that were agreed.
+    pub fn tuning(&self) -> amqp_sansio::Tuning {
+        self.shared().with(|state| state.core.tuning())
+    }
+
     /// How the client introduced itself, once it has logged in.
     pub fn client_properties(&self) -> Table<'static> {
         self.shared().with(|state| Table::from(state.core.peer_properties()).into_owned())
@@ -313,6 +320,17 @@ impl ServerConnection {
             state.collect();
             result
         }))
+    }
+
+    /// For a command that may answer a request, and so give the next one its turn.
+    fn tell_and_pass_turn(
+        &self,
+        channel: ChannelId,
+        command: impl FnOnce(&mut Server, Instant) -> Outcome<()>,
+    ) -> Result<()> {
+        let result = self.tell_and_close(command);
+        self.shared().with(|state| state.hub.wake(Topic::Channel(channel)));
+        result
     }
 
     async fn in_turn<T>(
@@ -343,7 +361,13 @@ impl ServerConnection {
             let is_full = state.core.buffered() >= state.settings.send_buffer;
             match is_full && state.core.check_channel(channel).is_ok() {
                 true => Step::Wait(Topic::Written),
-                false => Step::Done(run(state, &mut send)),
+                false => match run(state, &mut send) {
+                    // The client has paused the channel, or a recover is still unanswered.
+                    Err(Error::Protocol(amqp_sansio::Error::Misuse(
+                        Fault::Paused | Fault::OutOfTurn,
+                    ))) => Step::Wait(Topic::Channel(channel)),
+                    result => Step::Done(result),
+                },
             }
         };
         self.shared().wait((self.0.call_timeout, "the client to read"), step).await

@@ -99,7 +99,10 @@ impl Machine for State {
                 Ok(Some(event)) => {
                     // Whoever waits for room or for a turn on such a channel must learn of it.
                     if let Event::ChannelClosed { .. }
-                    | Event::Request { method: Method::ChannelClose(_), .. } = event
+                    | Event::Request {
+                        method: Method::ChannelClose(_) | Method::ConnectionClose(_),
+                        ..
+                    } = event
                     {
                         self.hub.wake_all();
                     }
