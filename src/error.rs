@@ -37,6 +37,17 @@ pub enum Error {
     /// The peer was silent for two heartbeat periods.
     #[error("the peer missed its heartbeats")]
     HeartbeatMissed,
+    /// The connection is lost and is being recovered. Nothing was sent; try again afterwards.
+    #[error("the connection is lost, and is being recovered")]
+    Recovering,
+    /// The connection was lost after this channel had published without confirms. It is said once,
+    /// and the command that it is said to was not sent.
+    #[error("the connection was lost, and messages published without confirms may be lost with it")]
+    MessagesMayBeLost,
+    /// The connection was lost in the middle of this channel's transaction, of which nothing takes
+    /// effect. A commit, which fails, or a rollback begins the next.
+    #[error("the connection was lost, and the transaction with it")]
+    TransactionAborted,
     /// This side gave the connection up with no close.
     #[error("the connection was aborted")]
     Aborted,
@@ -185,6 +196,12 @@ pub enum Fault {
     /// The delivery is settled already, needs no ack, or never was.
     #[error("unknown delivery tag {0}")]
     UnknownDeliveryTag(u64),
+    /// The delivery came before a recovery. The broker has taken it back, to deliver it again.
+    #[error("the delivery came on a connection that has been lost")]
+    StaleDelivery,
+    /// A recovering client was given nowhere to connect to.
+    #[error("no endpoint is given")]
+    NoEndpoint,
     /// The publish is confirmed already, or never was.
     #[error("unknown publish number {0}")]
     UnknownPublish(u64),
@@ -247,6 +264,7 @@ impl Fault {
             }
             Self::BodyTooLarge { .. }
             | Self::UnknownDeliveryTag(_)
+            | Self::StaleDelivery
             | Self::ModeConflict
             | Self::NotTransactional => ReplyCode::PRECONDITION_FAILED,
             Self::UnexpectedMethod(_)
@@ -258,6 +276,7 @@ impl Fault {
             | Self::NothingToAnswer
             | Self::QueueNameRequired
             | Self::OutOfTurn
+            | Self::NoEndpoint
             | Self::Paused => ReplyCode::COMMAND_INVALID,
         }
     }

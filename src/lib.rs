@@ -61,6 +61,7 @@
 //! | To | See |
 //! |---|---|
 //! | Talk to a broker | [`Client`], [`client::Event`], [`method`] |
+//! | Reconnect and fail over | [`recovery`] |
 //! | Write a server | [`Server`], [`server`] |
 //! | Write a proxy | Each role's `Event::into_command` and `relay`, and [`Command`] |
 //! | Decode or make frames, with no connection | [`wire`] |
@@ -72,6 +73,7 @@ extern crate alloc;
 pub mod client;
 mod connection;
 mod error;
+pub mod recovery;
 pub mod server;
 mod settings;
 mod time;

@@ -25,6 +25,23 @@ pub enum Error {
         /// What happened, for the last address that was tried.
         cause: Arc<io::Error>,
     },
+    /// Several endpoints were given, and each has failed. These are the reasons, in their order.
+    #[error("every endpoint failed:{}", .0.iter().map(|(endpoint, cause)| format!(" [{endpoint}] {cause}")).collect::<String>())]
+    EndpointsFailed(Arc<[(Arc<str>, Error)]>),
+    /// The credentials provider failed, for this reason.
+    #[error("the credentials provider failed: {0}")]
+    Credentials(Arc<dyn std::error::Error + Send + Sync>),
+    /// The connection is lost and is being recovered. Nothing was sent.
+    #[error("{}", amqp_sansio::Error::Recovering)]
+    Recovering,
+    /// The connection was lost after this channel had published without confirms. It is said once,
+    /// and the call that it is said to sent nothing.
+    #[error("{}", amqp_sansio::Error::MessagesMayBeLost)]
+    MessagesMayBeLost,
+    /// The connection was lost in the middle of this channel's transaction, of which nothing takes
+    /// effect. A commit, which fails, or a rollback begins the next.
+    #[error("{}", amqp_sansio::Error::TransactionAborted)]
+    TransactionAborted,
     /// The transport failed.
     #[error("the transport failed: {0}")]
     Io(Arc<io::Error>),
@@ -114,6 +131,9 @@ impl From<amqp_sansio::Error> for Error {
         match error {
             amqp_sansio::Error::ChannelClosed(reason) => Self::ChannelClosed(reason),
             amqp_sansio::Error::ConnectionClosed(reason) => Self::ConnectionClosed(reason),
+            amqp_sansio::Error::Recovering => Self::Recovering,
+            amqp_sansio::Error::MessagesMayBeLost => Self::MessagesMayBeLost,
+            amqp_sansio::Error::TransactionAborted => Self::TransactionAborted,
             other => Self::Protocol(other),
         }
     }

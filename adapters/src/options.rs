@@ -1,8 +1,10 @@
 use std::time::Duration;
 
-use amqp_sansio::{ClientConfig, Uri};
+use amqp_sansio::recovery::{Credentials, Policy};
+use amqp_sansio::{ClientConfig, Fault, Uri};
 
 use crate::Result;
+use crate::client::{BoxError, Provider};
 
 /// Where to connect, and how the handles behave.
 ///
@@ -18,7 +20,10 @@ use crate::Result;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub(crate) uri: Uri,
+    /// Never empty.
+    pub(crate) endpoints: Vec<Uri>,
+    pub(crate) policy: Policy,
+    pub(crate) provider: Option<Provider>,
     pub(crate) tls: crate::tls::ClientSettings,
     pub(crate) handles: HandleSettings,
 }
@@ -31,6 +36,7 @@ pub(crate) struct HandleSettings {
     pub(crate) confirm_window: usize,
     pub(crate) receive_buffer: usize,
     pub(crate) max_backlog: usize,
+    pub(crate) waits_out_outages: bool,
 }
 
 impl Default for HandleSettings {
@@ -42,13 +48,20 @@ impl Default for HandleSettings {
             confirm_window: 1 << 16,
             receive_buffer: 1 << 20,
             max_backlog: 256 << 20,
+            waits_out_outages: true,
         }
     }
 }
 
 impl From<Uri> for Options {
     fn from(uri: Uri) -> Self {
-        Self { uri, tls: Default::default(), handles: HandleSettings::default() }
+        Self {
+            endpoints: vec![uri],
+            policy: Policy::new(),
+            provider: None,
+            tls: Default::default(),
+            handles: HandleSettings::default(),
+        }
     }
 }
 
@@ -58,29 +71,96 @@ impl Options {
         Ok(uri.parse::<Uri>()?.into())
     }
 
+    /// Starts from the URIs of several nodes, which are tried in turn. Every setter applies to all.
+    pub fn any_of(uris: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let endpoints =
+            uris.into_iter().map(|uri| uri.as_ref().parse()).collect::<Result<Vec<Uri>, _>>()?;
+        let first =
+            endpoints.first().cloned().ok_or(amqp_sansio::Error::Misuse(Fault::NoEndpoint))?;
+        Ok(Self { endpoints, ..first.into() })
+    }
+
+    /// Sets how a lost connection is recovered, or with [`Policy::off`] that it is not. A connection
+    /// over the caller's own stream never is.
+    #[must_use]
+    pub fn recovery(mut self, policy: Policy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Has calls fail with [`Error::Recovering`](crate::Error::Recovering) during an outage, rather
+    /// than wait up to their deadline.
+    #[must_use]
+    pub fn fail_during_outage(mut self, fail: bool) -> Self {
+        self.handles.waits_out_outages = !fail;
+        self
+    }
+
+    /// Asks `provider` for credentials before each connect, and again before they expire, when the
+    /// new secret is sent with `connection.update-secret`. It runs on a thread of its own, and may
+    /// block.
+    ///
+    /// ```
+    /// use amqp_sansio_adapters::{Credentials, Options};
+    /// use std::time::Duration;
+    ///
+    /// let options = Options::new("amqps://broker.example.com")?.credentials_provider(|| {
+    ///     let token = std::fs::read_to_string("/run/secrets/token")?;
+    ///     Ok(Credentials::new(token.trim()).expires_in(Duration::from_secs(3600)))
+    /// });
+    /// # Ok::<(), amqp_sansio_adapters::Error>(())
+    /// ```
+    #[must_use]
+    pub fn credentials_provider(
+        self,
+        provider: impl Fn() -> Result<Credentials, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        let provider = std::sync::Arc::new(provider);
+        self.async_credentials_provider(move || {
+            let provider = provider.clone();
+            async move { crate::engine::unblock(move || provider()).await? }
+        })
+    }
+
+    /// Like [`credentials_provider`](Self::credentials_provider), for a future. The driver runs it,
+    /// so it must not block.
+    #[must_use]
+    pub fn async_credentials_provider<F>(
+        mut self,
+        provider: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Credentials, BoxError>> + Send + 'static,
+    {
+        self.provider = Some(Provider(std::sync::Arc::new(move || Box::pin(provider()))));
+        self
+    }
+
     /// Changes the core's settings: mechanisms, tuning, the handshake and close deadlines, limits.
     #[must_use]
-    pub fn configure(mut self, change: impl FnOnce(ClientConfig) -> ClientConfig) -> Self {
-        self.uri.config = change(self.uri.config);
+    pub fn configure(mut self, change: impl Fn(ClientConfig) -> ClientConfig) -> Self {
+        self.endpoints
+            .iter_mut()
+            .for_each(|uri| uri.config = change(std::mem::take(&mut uri.config)));
         self
     }
 
     /// Sets the username and the password, as they are, with no escapes.
     #[must_use]
     pub fn credentials(self, username: impl AsRef<[u8]>, password: impl AsRef<[u8]>) -> Self {
-        self.configure(|config| config.credentials(username, password))
+        self.configure(|config| config.credentials(&username, &password))
     }
 
     /// Sets the virtual host, as it is, with no escapes.
     #[must_use]
     pub fn virtual_host(self, name: impl AsRef<[u8]>) -> Self {
-        self.configure(|config| config.virtual_host(name))
+        self.configure(|config| config.virtual_host(&name))
     }
 
     /// Sets the name under which the broker's tools show the connection.
     #[must_use]
     pub fn connection_name(self, name: impl AsRef<str>) -> Self {
-        self.configure(|config| config.connection_name(name))
+        self.configure(|config| config.connection_name(&name))
     }
 
     /// Sets the heartbeat period; zero turns heartbeats off. Default: at most 60 s.

@@ -11,6 +11,9 @@ use crate::{
     RequestId, Secret, Text, TextRef, Verdict,
 };
 
+/// The bits of a recovered channel's delivery tags that are the server's. The rest tell its lives apart.
+const TAG_BITS: u32 = 44;
+
 impl Client {
     /// Opens a channel. It takes commands at once; [`ChannelOpened`](super::Event::ChannelOpened)
     /// follows.
@@ -164,7 +167,29 @@ impl Client {
         }
     }
 
-    fn submit(&mut self, channel: ChannelId, method: &Method<'_>) -> Result<RequestId, Error> {
+    /// Opens a channel under the id that it had on an earlier connection. `life` keeps its delivery
+    /// tags apart from the earlier ones.
+    pub(crate) fn reopen_channel(
+        &mut self,
+        id: ChannelId,
+        last_request: u32,
+        life: u64,
+    ) -> Result<(), Error> {
+        let highest = self.tuning.highest_channel();
+        if id.number() > highest {
+            return Err(Error::local(Fault::TooManyChannels(highest)));
+        }
+        self.channels.open_as(id);
+        let channel = self.sender(id)?.channel;
+        (channel.ledger.last_request, channel.own.tag_base) = (last_request, life << TAG_BITS);
+        self.enter(id, &ChannelOpen {}.into()).map(drop)
+    }
+
+    pub(crate) fn submit(
+        &mut self,
+        channel: ChannelId,
+        method: &Method<'_>,
+    ) -> Result<RequestId, Error> {
         use MethodKind::*;
         let kind = method.kind();
         let is_request = match kind {
@@ -198,6 +223,7 @@ impl Client {
     fn send_ack(&mut self, channel: ChannelId, mut ack: BasicAck) -> Result<(), Error> {
         let Sender { channel, outbox, .. } = self.sender(channel)?;
         outbox.check_reserve().map_err(Error::local)?;
+        ack.delivery_tag = tag_on_wire(ack.delivery_tag, channel.own.tag_base)?;
         let ledger = &mut channel.ledger;
         let Some(tag) =
             ledger.settle_known(ack.delivery_tag, ack.multiple).map_err(Error::local)?
@@ -221,11 +247,21 @@ impl Client {
         multiple: bool,
     ) -> Result<(), Error> {
         let Sender { channel, outbox, .. } = self.sender(channel)?;
+        let tag = tag_on_wire(tag, channel.own.tag_base)?;
         let size = outbox.measure_method(&verdict.to_method(tag, multiple))?;
         if let Some(tag) = channel.ledger.settle_known(tag, multiple).map_err(Error::local)? {
             channel.lane.send(outbox, Turn::Any, &verdict.to_method(tag, multiple), size);
         }
         Ok(())
+    }
+}
+
+#[inline]
+fn tag_on_wire(tag: u64, base: u64) -> Result<u64, Error> {
+    match tag.wrapping_sub(base) {
+        _ if base == 0 || tag == 0 => Ok(tag),
+        on_wire if on_wire >> TAG_BITS == 0 => Ok(on_wire),
+        _ => Err(Error::local(Fault::StaleDelivery)),
     }
 }
 

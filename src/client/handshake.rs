@@ -36,6 +36,19 @@ impl Client {
         Ok(client)
     }
 
+    /// A new connection whose channel ids do not clash with this one's.
+    pub(crate) fn successor(&self, config: &ClientConfig, now: Instant) -> Result<Self, Error> {
+        let mut successor = Self::new(config, now)?;
+        successor.channels.lives = self.channels.lives;
+        Ok(successor)
+    }
+
+    /// The configuration, while the credentials in it have yet to be sent.
+    pub(crate) fn unsent_login(&mut self) -> Option<&mut ClientConfig> {
+        let handshake = self.role.handshake.as_mut().filter(|_| self.stage == Stage::Greeting)?;
+        Some(&mut handshake.config)
+    }
+
     pub(super) fn negotiate(
         &mut self,
         method: Method<'_>,

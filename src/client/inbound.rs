@@ -19,6 +19,8 @@ pub struct ChannelState {
     pub(super) returns: Returns,
     /// How many recovers await their reply. What arrives before that is requeued with the rest.
     pub(super) recovering: usize,
+    /// What is added to the server's delivery tags. Zero until the channel has been recovered.
+    pub(super) tag_base: u64,
     /// The request that began confirm mode.
     pub(super) first_select: Option<RequestId>,
 }
@@ -104,16 +106,25 @@ impl Rules for ClientRole {
         message: &Message<'_>,
         limits: &Limits,
     ) -> Result<Receipt, Fault> {
+        let tag_base = channel.own.tag_base;
         let (ledger, is_recovered) = (&mut channel.ledger, channel.own.recovering > 0);
         match kind {
             MethodKind::BasicDeliver => {
                 let needs_ack = !is_recovered && ledger.consumers.needs_ack(&message.label());
-                ledger.deliver(tag, needs_ack, limits).map(|()| Receipt { number: 0, needs_ack })
+                ledger.deliver(tag, needs_ack, limits).map(|()| Receipt {
+                    number: 0,
+                    needs_ack,
+                    tag_base,
+                })
             }
             MethodKind::BasicGetOk => {
                 let (request, needs_ack) = ledger.fetch(tag, limits)?;
                 let is_void = is_recovered && ledger.unsettled.remove(tag);
-                Ok(Receipt { number: request.serial.into(), needs_ack: needs_ack && !is_void })
+                Ok(Receipt {
+                    number: request.serial.into(),
+                    needs_ack: needs_ack && !is_void,
+                    tag_base,
+                })
             }
             _ => Ok(Receipt {
                 number: on_return(
@@ -123,7 +134,7 @@ impl Rules for ClientRole {
                     message.into(),
                 )
                 .unwrap_or(0),
-                needs_ack: false,
+                ..Receipt::default()
             }),
         }
     }
@@ -132,10 +143,13 @@ impl Rules for ClientRole {
     fn message_event(
         channel: ChannelId,
         envelope: Envelope,
-        Receipt { number, needs_ack }: Receipt,
+        Receipt { number, needs_ack, tag_base }: Receipt,
         message: Message<'_>,
     ) -> Event<'_> {
-        let (tag, redelivered) = (DeliveryTag { channel, number: envelope.number }, envelope.flag);
+        let (tag, redelivered) = (
+            DeliveryTag { channel, number: envelope.number.wrapping_add(tag_base) },
+            envelope.flag,
+        );
         match envelope.kind {
             MethodKind::BasicDeliver => {
                 Event::Delivery(Delivery { tag, redelivered, needs_ack, message })

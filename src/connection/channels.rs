@@ -33,7 +33,7 @@ enum Slot<S> {
 pub(crate) struct Channels<S> {
     slots: Vec<Slot<S>>,
     live: usize,
-    lives: u64,
+    pub(crate) lives: u64,
     last_allocated: usize,
 }
 
@@ -58,7 +58,15 @@ impl<S: Default> Channels<S> {
 
     /// `number` must not be live.
     pub(crate) fn open(&mut self, number: u16) -> ChannelId {
-        let (index, id) = (usize::from(number), ChannelId::new(number, self.lives));
+        let id = ChannelId::new(number, self.lives);
+        self.lives += 1;
+        self.open_as(id);
+        id
+    }
+
+    /// The id's number must not be live.
+    pub(crate) fn open_as(&mut self, id: ChannelId) {
+        let (number, index) = (id.number(), usize::from(id.number()));
         self.slots.resize_with(self.slots.len().max(index + 1), || Slot::Unused);
         self.slots[index] = Slot::Live(Box::new(Channel {
             id,
@@ -71,8 +79,6 @@ impl<S: Default> Channels<S> {
             own: S::default(),
         }));
         self.live += 1;
-        self.lives += 1;
-        id
     }
 
     /// `id` must be live.

@@ -43,7 +43,7 @@ impl fmt::Debug for ChannelId {
 pub struct DeliveryTag {
     /// The channel that it came on.
     pub channel: ChannelId,
-    /// Its number there, counted from 1.
+    /// Its number there, counted from 1. After a recovery the high bits tell the channel's lives apart.
     pub number: u64,
 }
 

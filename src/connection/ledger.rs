@@ -34,7 +34,7 @@ pub(crate) struct Pending {
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) requests: VecDeque<Pending>,
-    last_request: u32,
+    pub(crate) last_request: u32,
     pub(crate) consumers: Consumers,
     pub(crate) mode: Mode,
     pub(crate) unconfirmed: TagSet,

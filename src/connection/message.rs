@@ -72,6 +72,7 @@ pub struct Receipt {
     /// The number of the publish, or the serial of the get; zero if there is none.
     pub(crate) number: u64,
     pub(crate) needs_ack: bool,
+    pub(crate) tag_base: u64,
 }
 
 impl Envelope {

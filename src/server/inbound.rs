@@ -93,7 +93,7 @@ impl Rules for ServerRole {
         if envelope.immediate && !self.legacy_features {
             return Err(Fault::NotImplemented("immediate=true"));
         }
-        Ok(Receipt { number: channel.ledger.publish(limits)?.unwrap_or(0), needs_ack: false })
+        Ok(Receipt { number: channel.ledger.publish(limits)?.unwrap_or(0), ..Receipt::default() })
     }
 
     #[inline(always)]

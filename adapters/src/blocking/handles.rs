@@ -13,7 +13,7 @@ use amqp_sansio::{
 
 use crate::engine::{Machine, Shared};
 use crate::server::{Event, Login};
-use crate::{ConnectionEvent, ConsumerEnd, Delivery, Error, Queue, Result};
+use crate::{ConnectionEvent, ConsumerEnd, Delivery, Error, Queue, Result, Settled};
 
 #[inline]
 fn wait<M: Machine, T>(shared: &Shared<M>, future: impl Future<Output = T>) -> T {
@@ -94,12 +94,13 @@ handle!(#[derive(Clone)] Channel {
     async fn set_prefetch(count: u16) -> Result<()>;
     async fn consume<'m>(queue: impl Into<BasicConsume<'m>>) -> Result<Consumer> => Consumer;
     async fn get<'m>(queue: impl Into<BasicGet<'m>>) -> Result<Option<Delivery>>;
-    fn ack(tag: DeliveryTag) -> Result<()>;
-    fn settle(tag: DeliveryTag, verdict: Verdict) -> Result<()>;
+    fn ack(tag: DeliveryTag) -> Result<Settled>;
+    fn settle(tag: DeliveryTag, verdict: Verdict) -> Result<Settled>;
     async fn recover() -> Result<()>;
     async fn begin_transaction() -> Result<()>;
     async fn commit() -> Result<()>;
     async fn rollback() -> Result<()>;
+    async fn reopen() -> Result<Channel> => Channel;
     async fn flush() -> Result<()>;
     async fn close() -> Result<()>;
     async fn closed() -> Error;
@@ -110,6 +111,7 @@ handle!(
     /// It is an `Iterator`.
     Consumer {
         async fn cancel() -> Result<()>;
+        fn set_recovery_arguments(arguments: Table<'_>) -> Result<()>;
         fn end_reason() -> Option<ConsumerEnd>;
         fn tag() -> TextRef<'_>;
     }

@@ -90,6 +90,9 @@ impl Reactor {
         mut socket: S,
     ) -> io::Result<Registered<S>> {
         self.registry.register(&mut socket, SOCKET, Interest::READABLE | Interest::WRITABLE)?;
+        // What is known of an earlier socket says nothing of this one.
+        self.readable.store(true, SeqCst);
+        self.writable.store(true, SeqCst);
         Ok(Registered { socket, reactor: self.clone() })
     }
 }

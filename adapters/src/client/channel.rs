@@ -57,14 +57,17 @@ impl Channel {
         connection.opened().await?;
         let connection::Handle { shared, call_timeout } = &*connection.0;
         let end = Arc::<OnceLock<Error>>::default();
-        let id = shared.with(|state| {
-            let id = state.command(ChannelId::CONNECTION, |core| core.open_channel())?;
-            let closing = state.closing.is_some();
-            state
-                .channels
-                .insert(id, ChannelState { end: end.clone(), closing, ..Default::default() });
-            Ok::<_, Error>(id)
-        })?;
+        let id = connection
+            .0
+            .when_open(|state| {
+                let id = state.command(ChannelId::CONNECTION, |core| core.open_channel())?;
+                let closing = state.closing.is_some();
+                state
+                    .channels
+                    .insert(id, ChannelState { end: end.clone(), closing, ..Default::default() });
+                Ok(id)
+            })
+            .await?;
         let (shared, connection) = (shared.clone(), connection.clone());
         let channel =
             Self(Arc::new(Handle { id, shared, call_timeout: *call_timeout, end, connection }));
@@ -127,7 +130,7 @@ impl Channel {
     }
 
     /// Sends a method without waiting: a no-wait request, or an ack or nack with `multiple`. If the
-    /// broker refuses it, the channel closes.
+    /// broker refuses it, the channel closes. During an outage it fails with [`Error::Recovering`].
     pub fn send<'m>(&self, method: impl Into<Method<'m>>) -> Result<()> {
         let (id, method) = (self.id(), reject_if_owned(method.into())?);
         self.shared().with(|state| {
@@ -250,8 +253,27 @@ impl Channel {
         self.call(TxRollback {}).await.map(drop)
     }
 
-    /// The same as [`Connection::flush`]. Cancel-safe.
+    /// Opens a new channel with this one's confirm mode, transaction mode and prefetch, such as after
+    /// the broker has closed this one. Consumers are not carried over. Cancel-safe.
+    pub async fn reopen(&self) -> Result<Self> {
+        let settings =
+            |state: &mut ChannelState| (state.confirmed, state.transactional, state.prefetch);
+        let (confirmed, transactional, prefetch) =
+            self.shared().with(|state| state.channel(self.id()).map(settings))?;
+        let channel = Self::open(self.connection(), confirmed).await?;
+        if transactional {
+            channel.begin_transaction().await?;
+        }
+        if let Some(count) = prefetch {
+            channel.set_prefetch(count).await?;
+        }
+        Ok(channel)
+    }
+
+    /// The same as [`Connection::flush`], but it also tells if a lost connection has taken messages
+    /// of this channel with it. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
+        self.shared().with(|state| state.core.check_interruption(self.id()))?;
         self.connection().flush().await
     }
 
@@ -316,11 +338,13 @@ impl State {
     fn note(&mut self, id: ChannelId, method: &Method<'_>) {
         match (method, self.channels.get_mut(&id)) {
             (Method::BasicQos(qos), Some(channel)) => channel.prefetch = Some(qos.prefetch_count),
+            (Method::ConfirmSelect(_), Some(channel)) => channel.confirmed = true,
+            (Method::TxSelect(_), Some(channel)) => channel.transactional = true,
             (Method::BasicCancel(BasicCancel { consumer_tag, no_wait: true }), _) => {
                 self.end_consumer(id, consumer_tag, ConsumerEnd::Cancelled);
             }
             (Method::BasicRecover(_) | Method::BasicRecoverAsync(_), _) => {
-                self.inboxes.forget_unsettled(id)
+                self.inboxes.forget_unsettled(Some(id))
             }
             _ => {}
         }
@@ -332,7 +356,8 @@ pub(super) async fn request(
     channel: ChannelId,
     method: Method<'_>,
 ) -> Result<Answer> {
-    let request = connection.shared.with(|state| state.begin_call(channel, method, None))?;
+    let request =
+        connection.when_open(|state| state.begin_call(channel, method.clone(), None)).await?;
     answer(connection, request).await
 }
 

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 pub(super) struct Failures(Option<(u64, Error)>);
 
 impl Failures {
-    fn add(&mut self, error: Error) {
+    pub(super) fn add(&mut self, error: Error) {
         self.merge(Self(Some((1, error))));
     }
 
@@ -91,6 +91,11 @@ impl Confirms {
     fn slot(&mut self, number: u64) -> Option<&mut Slot> {
         let slot = self.window.get_mut(number.checked_sub(self.passed + 1)? as usize);
         slot.filter(|slot| **slot != Slot::Resolved)
+    }
+
+    /// Notes a failure that no `Confirmation` stands for.
+    pub(super) fn report(&mut self, error: Error) {
+        self.unreported.add(error);
     }
 
     pub(super) fn on_return(&mut self, returned: Arc<Returned<'static>>, is_heard: bool) {

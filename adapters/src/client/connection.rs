@@ -1,17 +1,21 @@
 use std::fmt;
-use std::io;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use amqp_sansio::{ChannelId, Client, Instant, Secret, Table, Text, Tuning};
+use amqp_sansio::recovery::{Policy, RecoveringClient};
+use amqp_sansio::{ChannelId, Instant, Secret, Table, Text, Tuning};
 
 use super::channel::request;
+use super::recovery::ClientErrands;
 use super::state::State;
 use super::{Channel, Events, RpcClient, Shared};
-use crate::engine::{BoxStream, Dialler, Step, Topic, connect_error};
+use crate::engine::{BoxStream, Dialler, Step, Topic, endpoint_name};
 use crate::{Driver, Error, IntoOptions, Options, Result, Runtime, Stream};
 
 /// A connection to a broker. Clones share it, and can be used from any number of tasks.
+///
+/// If it was dialled, it is recovered when it is lost, and all its handles go on working.
 ///
 /// Its channels, consumers and deliveries keep it alive. When the last of all is dropped, it sends
 /// what it has accepted and closes. Only [`close`](Self::close) tells how that went.
@@ -63,21 +67,39 @@ impl Connection {
         stream: Option<BoxStream>,
         options: Options,
     ) -> Result<(Self, Driver)> {
-        let Options { uri, tls, mut handles } = options;
-        for name in &uri.unknown_parameters {
-            tracing::warn!(%name, "ignoring an unknown parameter of the URI");
+        let Options { mut endpoints, mut policy, provider, tls, mut handles } = options;
+        if stream.is_some() {
+            policy = Policy::off();
+            endpoints.truncate(1);
         }
-        handles.send_buffer = handles.send_buffer.min(uri.config.limits.max_output.max(1));
-        handles.confirm_window =
-            handles.confirm_window.min(uri.config.limits.max_outstanding.max(1));
+        for uri in &endpoints {
+            for name in &uri.unknown_parameters {
+                tracing::warn!(%name, "ignoring an unknown parameter of the URI");
+            }
+            handles.send_buffer = handles.send_buffer.min(uri.config.limits.max_output.max(1));
+            handles.confirm_window =
+                handles.confirm_window.min(uri.config.limits.max_outstanding.max(1));
+        }
 
-        // The core's handshake deadline runs from now, and so covers the dialling too.
-        let mut state = State::new(Client::new(&uri.config, Instant::ZERO)?, handles);
-        state.transport_error = Some(connect_error(&uri, io::ErrorKind::TimedOut.into()));
-        let shared = Shared::new(state, runtime.clone());
+        // The core's handshake deadline runs from each dial, and so covers the dialling too.
+        let configs = endpoints.iter().map(|uri| uri.config.clone()).collect();
+        let core =
+            RecoveringClient::new(configs, policy, RandomState::new().hash_one(0), Instant::ZERO)?;
+        let shared = Shared::new(
+            State::new(core, handles, endpoints.iter().map(endpoint_name)),
+            runtime.clone(),
+        );
         let dialler = Dialler { runtime, tls, runtime_gone: Arc::default() };
         let runtime_gone = stream.is_none().then(|| dialler.runtime_gone.clone());
-        let driver = Driver::new(shared.clone(), Box::pin(dialler.open(uri, stream)), runtime_gone);
+        let errands = ClientErrands {
+            shared: shared.clone(),
+            dialler,
+            endpoints,
+            stream,
+            provider,
+            asked: Instant::ZERO,
+        };
+        let driver = Driver::new(shared.clone(), errands, runtime_gone);
         Ok((Self(Arc::new(Handle { shared, call_timeout: handles.call_timeout })), driver))
     }
 
@@ -139,7 +161,7 @@ impl Connection {
         shared.with(State::close_outcome)
     }
 
-    /// Completes when the connection has ended, with the reason. For a close, even an ordinary one,
+    /// Completes when the connection has ended for good, with the reason. For a close, even an ordinary one,
     /// [`Error::close_reason`] tells who closed it and why.
     ///
     /// The future does not keep the connection alive. Cancel-safe.
@@ -147,29 +169,30 @@ impl Connection {
         self.shared().closed()
     }
 
-    /// Listens for blocks and returned messages from now on.
+    /// Listens for blocks, returned messages and the steps of recovery, from now on.
     pub fn events(&self) -> Events {
         Events::new(self.shared().clone())
     }
 
-    /// Whether the connection is open and no close has begun.
+    /// Whether the connection is open: not being recovered, and with no close begun.
     pub fn is_open(&self) -> bool {
         self.shared().with(|state| state.core.is_open() && state.closing.is_none())
     }
 
     /// Why the broker is blocking publishers, while it is.
     pub fn blocked(&self) -> Option<Text<'static>> {
-        self.shared().with(|state| state.core.blocked().map(|reason| reason.into_owned()))
+        self.shared().with(|state| state.blocked().map(|reason| reason.into_owned()))
     }
 
     /// How the broker introduced itself: product, version, capabilities.
     pub fn server_properties(&self) -> Table<'static> {
-        self.shared().with(|state| Table::from(state.core.peer_properties()).into_owned())
+        self.shared()
+            .with(|state| Table::from(state.core.connection().peer_properties()).into_owned())
     }
 
     /// The limits that were agreed.
     pub fn tuning(&self) -> Tuning {
-        self.shared().with(|state| state.core.tuning())
+        self.shared().with(|state| state.core.connection().tuning())
     }
 }
 

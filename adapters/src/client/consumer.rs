@@ -3,7 +3,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use amqp_sansio::method::*;
-use amqp_sansio::{ChannelId, RequestId, Text, TextRef, client};
+use amqp_sansio::{ChannelId, RequestId, Table, Text, TextRef, client};
 
 use super::channel::{answer, request};
 use super::state::{Answer, State};
@@ -32,7 +32,11 @@ impl Channel {
     pub async fn consume<'m>(&self, queue: impl Into<BasicConsume<'m>>) -> Result<Consumer> {
         let consume = queue.into();
         let tag = consume.consumer_tag.clone().into_owned();
-        let (key, request) = self.shared().with(|state| state.begin_consume(self.id(), consume))?;
+        let (key, request) = self
+            .connection()
+            .0
+            .when_open(|state| state.begin_consume(self.id(), consume.clone()))
+            .await?;
         let mut consumer = Consumer {
             channel: self.clone(),
             key,
@@ -107,7 +111,7 @@ pub enum ConsumerEnd {
     Cancelled,
     /// The broker cancelled it, as it does when the queue is deleted.
     CancelledByBroker,
-    /// Its channel or its connection ended, for this reason.
+    /// Its channel or its connection ended, or it could not be restored, for this reason.
     Closed(Error),
 }
 
@@ -178,6 +182,15 @@ impl Consumer {
             None => Step::Wait(Topic::Channel(self.channel.id())),
         };
         shared.wait((self.channel.0.call_timeout, "basic.cancel-ok"), step).await
+    }
+
+    /// Replaces the arguments with which the consumer is restored after a lost connection. A stream
+    /// consumer needs none: it resumes after the last offset that arrived.
+    pub fn set_recovery_arguments(&self, arguments: Table<'_>) -> Result<()> {
+        let id = self.channel.id();
+        self.shared().with(|state| {
+            state.command(id, |core| core.set_consumer_arguments(id, &self.tag, arguments))
+        })
     }
 
     /// Why the consumer has ended, if it has. It may still have deliveries to give.

@@ -10,22 +10,36 @@ use crate::Result;
 impl Channel {
     /// Acks a delivery by its tag, as [`Delivery::ack`] does.
     #[inline]
-    pub fn ack(&self, tag: DeliveryTag) -> Result<()> {
+    pub fn ack(&self, tag: DeliveryTag) -> Result<Settled> {
         self.settle(tag, Verdict::Ack)
     }
 
     /// Settles a delivery of this channel by its tag, as [`Delivery::settle`] does.
     #[inline]
-    pub fn settle(&self, tag: DeliveryTag, verdict: Verdict) -> Result<()> {
+    pub fn settle(&self, tag: DeliveryTag, verdict: Verdict) -> Result<Settled> {
         if tag.channel != self.id() {
             return Err(unknown(tag));
         }
-        self.shared().with(|state| state.command(tag.channel, |core| core.settle(tag, verdict)))
+        self.shared().with(|state| match state.core.settle(tag, verdict) {
+            Ok(()) => Ok(Settled::Sent),
+            Err(amqp_sansio::Error::Misuse(Fault::StaleDelivery)) => Ok(Settled::Stale),
+            Err(error) => Err(state.explain_on(tag.channel, error)),
+        })
     }
 }
 
 fn unknown(tag: DeliveryTag) -> crate::Error {
     amqp_sansio::Error::Misuse(Fault::UnknownDeliveryTag(tag.number)).into()
+}
+
+/// What became of an ack, a nack or a reject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Settled {
+    /// It is on its way to the broker, or the consumer needs none.
+    Sent,
+    /// The delivery came on a connection that has since been lost, so nothing was sent, and the
+    /// broker delivers the message again. This is no error, so that a consumer's loop outlives it.
+    Stale,
 }
 
 /// A message from a queue. It has all the methods of a [`Message`], and can be settled from any
@@ -71,9 +85,9 @@ impl Delivery {
     ///
     /// ```
     /// use amqp_sansio_adapters::method::BasicDeliver;
-    /// use amqp_sansio_adapters::{Delivery, Result, Verdict};
+    /// use amqp_sansio_adapters::{Delivery, Result, Settled, Verdict};
     ///
-    /// fn handle(delivery: Delivery) -> Result<()> {
+    /// fn handle(delivery: Delivery) -> Result<Settled> {
     ///     if delivery.body().is_empty() { delivery.reject() } else { delivery.ack() }
     /// }
     ///
@@ -96,27 +110,29 @@ impl Delivery {
 
     /// Tells the broker that the message is dealt with.
     #[inline]
-    pub fn ack(&self) -> Result<()> {
+    pub fn ack(&self) -> Result<Settled> {
         self.settle(Verdict::Ack)
     }
 
     /// Gives the message back to its queue, to be delivered again (`basic.nack` with requeue).
-    pub fn requeue(&self) -> Result<()> {
+    pub fn requeue(&self) -> Result<Settled> {
         self.settle(Verdict::Nack { requeue: true })
     }
 
     /// Refuses the message for good (`basic.reject`). The broker dead-letters or drops it.
-    pub fn reject(&self) -> Result<()> {
+    pub fn reject(&self) -> Result<Settled> {
         self.settle(Verdict::Reject { requeue: false })
     }
 
     /// Acks, nacks or rejects.
     #[inline]
-    pub fn settle(&self, verdict: Verdict) -> Result<()> {
+    pub fn settle(&self, verdict: Verdict) -> Result<Settled> {
         match &self.settler {
-            _ if !self.inner.needs_ack => Ok(()),
+            _ if !self.inner.needs_ack => Ok(Settled::Sent),
             Settler::Channel(channel) => channel.settle(self.tag(), verdict),
-            Settler::Probe(probe) => probe.0.set(verdict).map_err(|_| unknown(self.tag())),
+            Settler::Probe(probe) => {
+                probe.0.set(verdict).map(|()| Settled::Sent).map_err(|_| unknown(self.tag()))
+            }
         }
     }
 

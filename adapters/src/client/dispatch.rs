@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use amqp_sansio::client::{self, Event, Returned};
-use amqp_sansio::{ChannelId, Method, RequestId, Side};
+use amqp_sansio::{ChannelId, Method, RequestId, Side, Verdict};
 
 use super::state::{Answer, State};
 use super::{ConnectionEvent, ConsumerEnd};
 use crate::engine::Topic;
 use crate::{Error, Result};
+
+pub(super) fn is_from_stream(delivery: &client::Delivery<'_>) -> bool {
+    delivery.header("x-stream-offset").is_some()
+}
 
 impl State {
     #[inline]
@@ -23,8 +27,9 @@ impl State {
         match event {
             Event::Confirmed(confirmation) => self.on_confirmed(confirmation),
             Event::Opened => {
-                tracing::debug!(tuning = ?self.core.tuning(), "connection opened");
+                tracing::debug!(tuning = ?self.core.connection().tuning(), "connection opened");
                 self.opened = true;
+                self.forget_failed_attempts();
                 self.hub.wake(Topic::Connection);
             }
             Event::ChannelOpened(id) => self.change_channel(id, |channel| channel.opened = true),
@@ -59,6 +64,7 @@ impl State {
                 }
                 self.end_channel(channel, &Error::ChannelClosed(reason.into()));
             }
+            Event::Recovery(event) => self.on_recovery(event),
             Event::Closed(reason) => self.end(Error::ConnectionClosed(reason.into())),
             _ => {}
         }
@@ -89,10 +95,10 @@ impl State {
     pub(super) fn give_back(&mut self, delivery: &client::Delivery<'_>) {
         if !delivery.needs_ack {
             tracing::warn!(channel = %delivery.tag.channel, "dropped a no-ack delivery whose consumer is gone");
-        } else if delivery.header("x-stream-offset").is_none() {
+        } else if !is_from_stream(delivery) {
             // A stream keeps its messages anyway, and RabbitMQ 3 closes the connection over a nack.
             // If this fails the channel is closing, which requeues too.
-            let _ = self.core.requeue(delivery.tag);
+            let _ = self.core.settle(delivery.tag, Verdict::Nack { requeue: true });
         }
     }
 

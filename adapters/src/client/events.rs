@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::Shared;
 use super::state::State;
-use crate::Result;
 use crate::engine::{Hub, Step, Ticket, Topic};
+use crate::{Entity, Error, Result};
 
 /// What a listener may leave unread, in bytes, before its oldest events are dropped.
 const CAPACITY: usize = 8 << 20;
@@ -27,6 +27,41 @@ pub enum ConnectionEvent {
     Unblocked,
     /// A mandatory message reached no queue.
     Returned(Arc<Returned<'static>>),
+    /// The connection is lost, for this reason, and will be recovered.
+    Lost(Error),
+    /// An endpoint is being dialled.
+    Reconnecting {
+        /// Its host and port.
+        endpoint: Arc<str>,
+        /// The number of the attempt in this outage, counted from 1.
+        attempt: u32,
+    },
+    /// An attempt has failed.
+    AttemptFailed {
+        /// The host and the port.
+        endpoint: Arc<str>,
+        /// Why.
+        cause: Error,
+    },
+    /// A queue that the broker named has a new name. Calls may go on using the old one, but other
+    /// connections need the new.
+    QueueRenamed {
+        /// The name until now.
+        old: Text<'static>,
+        /// The name from now on.
+        new: Text<'static>,
+    },
+    /// Something could not be restored, and is forgotten. A consumer ends with the cause.
+    NotRestored {
+        /// What.
+        entity: Entity,
+        /// The broker's refusal.
+        cause: Error,
+    },
+    /// The connection works again.
+    Recovered,
+    /// Recovery has given up, and the connection has ended.
+    GaveUp,
     /// This listener fell more than 8 MiB behind, and this many events were dropped.
     Missed(u64),
 }

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use amqp_sansio::client::Delivery;
-use amqp_sansio::method::BasicCancel;
 use amqp_sansio::{ChannelId, Text};
 use rustc_hash::FxHashMap;
 
 use super::ConsumerEnd;
+use super::dispatch::is_from_stream;
 use super::state::State;
 use crate::Error;
 use crate::engine::{Hub, Step, Topic};
@@ -19,6 +19,8 @@ pub(super) struct Inbox {
     /// How many deliveries the prefetch lets wait here. Any more count as backlog.
     prefetch: usize,
     deliveries: VecDeque<Delivery<'static>>,
+    is_unwanted: bool,
+    /// Its cancel has been sent on the present connection.
     is_cancelling: bool,
     /// Its `Consumer` is gone.
     is_dropped: bool,
@@ -55,6 +57,7 @@ impl Inboxes {
             tag: None,
             prefetch: prefetch.into(),
             deliveries: VecDeque::new(),
+            is_unwanted: false,
             is_cancelling: false,
             is_dropped: false,
             end: None,
@@ -81,18 +84,21 @@ impl Inboxes {
         self.by_key.get(&key)?.end.as_ref()
     }
 
-    /// Drops the channel's waiting deliveries that the broker has taken back.
-    pub(super) fn forget_unsettled(&mut self, channel: ChannelId) {
-        for inbox in self.by_key.values_mut().filter(|inbox| inbox.channel == channel) {
+    /// Drops the waiting deliveries that the broker has taken back, of one channel or of all. A
+    /// stream's stay, since it resumes after the last one that arrived.
+    pub(super) fn forget_unsettled(&mut self, channel: Option<ChannelId>) {
+        for inbox in
+            self.by_key.values_mut().filter(|inbox| channel.is_none_or(|id| id == inbox.channel))
+        {
             self.backlog -= inbox.backlog();
-            inbox.deliveries.retain(|delivery| !delivery.needs_ack);
+            inbox.deliveries.retain(|delivery| !delivery.needs_ack || is_from_stream(delivery));
             self.backlog += inbox.backlog();
         }
     }
 
     /// Ends a channel's consumers. The broker has requeued what needs an ack, so only the rest stays.
     pub(super) fn end_channel(&mut self, channel: ChannelId, reason: &Error, hub: &mut Hub) {
-        self.forget_unsettled(channel);
+        self.forget_unsettled(Some(channel));
         self.by_key.retain(|key, inbox| {
             if inbox.channel != channel {
                 return true;
@@ -162,13 +168,32 @@ impl State {
     /// Sends the consumer's cancel, unless that has been done or it has ended.
     pub(super) fn cancel_consumer(&mut self, key: u64) -> crate::Result<()> {
         let Some(inbox) = self.inboxes.by_key.get_mut(&key) else { return Ok(()) };
-        if let (Some(tag), None, false) = (&inbox.tag, &inbox.end, inbox.is_cancelling) {
-            let (channel, cancel) = (inbox.channel, BasicCancel::new(tag));
-            let sent = self.core.request(channel, cancel);
-            inbox.is_cancelling = sent.is_ok();
-            sent.map_err(|error| self.explain_on(channel, error))?;
+        inbox.is_unwanted = true;
+        let (Some(tag), None, false) = (inbox.tag.clone(), &inbox.end, inbox.is_cancelling) else {
+            return Ok(());
+        };
+        let channel = inbox.channel;
+        match self.core.cancel(channel, &tag) {
+            Ok(Some(_)) => inbox.is_cancelling = true,
+            Ok(None) => self.end_consumer(channel, &tag, ConsumerEnd::Cancelled),
+            // It is being restored, and is cancelled after that.
+            Err(amqp_sansio::Error::Recovering) => {}
+            Err(error) => return Err(self.explain_on(channel, error)),
         }
         Ok(())
+    }
+
+    /// Goes on with the cancels that a loss or a recovery has held up.
+    pub(super) fn resume_cancels(&mut self) {
+        let unwanted = self.inboxes.by_key.iter_mut().filter(|(_, inbox)| inbox.is_unwanted);
+        let keys = Vec::from_iter(unwanted.map(|(key, inbox)| {
+            inbox.is_cancelling = false;
+            *key
+        }));
+        for key in keys {
+            // It fails only if the channel is closing, which ends the consumer too.
+            let _ = self.cancel_consumer(key);
+        }
     }
 
     /// Cancels a consumer whose handle is gone. What it never saw is requeued once it has ended,
@@ -184,7 +209,10 @@ impl State {
             tracing::warn!(channel = %inbox.channel, lost, "a no-ack consumer was dropped with deliveries unread");
         }
         self.hub.nudge_driver();
-        if inbox.end.is_none() {
+        if inbox.tag.is_none() && !self.calls.values().any(|call| call.inbox == Some(key)) {
+            // Its consume has failed.
+            self.inboxes.by_key.remove(&key);
+        } else if inbox.end.is_none() {
             // It fails only if the channel is closing, which ends the consumer too.
             let _ = self.cancel_consumer(key);
         } else if let Some(inbox) = self.inboxes.by_key.remove(&key) {

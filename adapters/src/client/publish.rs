@@ -94,7 +94,8 @@ impl Channel {
             state.confirms.is_settled_through(*last.get_or_insert(state.confirms.last()))
         };
         self.until("confirms", is_done).await.map_err(|error| self.blame_block(error))?;
-        self.report_failures()
+        self.report_failures()?;
+        Ok(self.shared().with(|state| state.core.check_interruption(self.id()))?)
     }
 
     pub(super) fn report_failures(&self) -> Result<()> {
@@ -112,6 +113,9 @@ impl Channel {
     fn blame_block(&self, error: Error) -> Error {
         match (&error, self.connection().blocked()) {
             (Error::Timeout(_), Some(reason)) => Error::Blocked(reason.into()),
+            (Error::Timeout(_), None) if self.shared().with(|state| state.core.is_recovering()) => {
+                Error::Timeout(super::recovery::RECOVERY)
+            }
             _ => error,
         }
     }
@@ -128,12 +132,16 @@ impl State {
         let Some(channel) = self.channels.get_mut(&id).filter(|channel| !channel.closing) else {
             return Step::Done(Err(self.closing_error(id)));
         };
-        let obstacle = if self.core.blocked().is_some() {
+        let obstacle = if !self.core.is_open() {
+            let waits = self.settings.waits_out_outages && self.core.is_recovering();
+            waits.then_some(Topic::Connection)
+        } else if self.core.connection().blocked().is_some() {
             Some(Topic::Connection)
         } else if channel.paused || channel.confirms.window() >= self.settings.confirm_window {
             Some(Topic::Channel(id))
         } else {
-            (self.core.buffered() >= self.settings.send_buffer).then_some(Topic::Written)
+            (self.core.connection().buffered() >= self.settings.send_buffer)
+                .then_some(Topic::Written)
         };
         if let Some(topic) = obstacle.filter(|_| channel.end.get().is_none()) {
             return Step::Wait(topic);

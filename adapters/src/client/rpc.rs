@@ -126,11 +126,14 @@ impl RemoteCalls {
 
     pub(super) fn end_channel(&mut self, channel: ChannelId, reason: &Error, hub: &mut Hub) {
         if self.channels.remove(&channel) {
-            let keys =
-                self.waiting.iter().filter(|(_, call)| call.0 == channel).map(|(key, _)| *key);
-            for key in Vec::from_iter(keys) {
-                self.resolve(Some(key), || Err(reason.clone()), hub);
-            }
+            self.fail(channel, reason, hub);
+        }
+    }
+
+    pub(super) fn fail(&mut self, channel: ChannelId, reason: &Error, hub: &mut Hub) {
+        let keys = self.waiting.iter().filter(|(_, call)| call.0 == channel).map(|(key, _)| *key);
+        for key in Vec::from_iter(keys) {
+            self.resolve(Some(key), || Err(reason.clone()), hub);
         }
     }
 

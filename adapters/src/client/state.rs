@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use amqp_sansio::client::ClientRole;
+use amqp_sansio::recovery::RecoveringClient;
 use amqp_sansio::{ChannelId, Client, Fault, Instant, Method, RequestId, Side, Stage};
 use rustc_hash::FxHashMap;
 
@@ -15,7 +16,9 @@ use crate::options::HandleSettings;
 use crate::{Error, Result};
 
 pub(crate) struct State {
-    pub(super) core: Client,
+    pub(super) core: RecoveringClient,
+    /// Each one's name, and why its last attempt failed.
+    pub(super) endpoints: Vec<(Arc<str>, Option<Error>)>,
     pub(super) hub: Hub,
     pub(super) settings: HandleSettings,
     pub(super) channels: FxHashMap<ChannelId, ChannelState>,
@@ -40,12 +43,16 @@ pub(super) struct Closing {
     goal: u64,
     /// The bytes of those still unwritten, and the confirms missing, when the deadline was set.
     progress: (u64, usize),
+    /// The wait is over, and the core has been told.
+    is_due: bool,
 }
 
 #[derive(Default)]
 pub(super) struct ChannelState {
     pub(super) opened: bool,
     pub(super) paused: bool,
+    pub(super) confirmed: bool,
+    pub(super) transactional: bool,
     /// The prefetch of the next consumer, once any has been set.
     pub(super) prefetch: Option<u16>,
     /// The inbox of each consumer, by tag.
@@ -72,9 +79,14 @@ pub(super) enum Answer {
 }
 
 impl State {
-    pub(super) fn new(core: Client, settings: HandleSettings) -> Self {
+    pub(super) fn new(
+        core: RecoveringClient,
+        settings: HandleSettings,
+        endpoints: impl Iterator<Item = Arc<str>>,
+    ) -> Self {
         Self {
             core,
+            endpoints: endpoints.map(|name| (name, None)).collect(),
             hub: Hub::default(),
             settings,
             channels: Default::default(),
@@ -107,7 +119,7 @@ impl State {
     pub(super) fn command<T>(
         &mut self,
         channel: ChannelId,
-        command: impl FnOnce(&mut Client) -> Result<T, amqp_sansio::Error>,
+        command: impl FnOnce(&mut RecoveringClient) -> Result<T, amqp_sansio::Error>,
     ) -> Result<T> {
         command(&mut self.core).map_err(|error| self.explain_on(channel, error))
     }
@@ -125,8 +137,14 @@ impl State {
         let Some(channel) = self.channels.get_mut(&id) else { return };
         channel.closing = true;
         if channel.confirms.is_settled() {
-            // It fails only if a close has begun already.
+            if let Err(lost @ amqp_sansio::Error::MessagesMayBeLost) =
+                self.core.check_interruption(id)
+            {
+                channel.confirms.report(lost.into());
+            }
+            // If it fails, a close has begun already or this is done again after the recovery.
             let _ = self.core.close_channel(id);
+            self.hub.nudge_driver();
         }
     }
 
@@ -187,16 +205,48 @@ impl State {
     pub(super) fn close(&mut self, now: Instant) {
         if self.closing.is_none() {
             self.channels.values_mut().for_each(|channel| channel.closing = true);
-            let unwritten = self.core.buffered() as u64;
+            let unwritten = self.core.connection().buffered() as u64;
             self.closing = Some(Closing {
-                deadline: now + self.core.close_timeout(),
+                deadline: now + self.core.connection().close_timeout(),
                 goal: self.hub.written + unwritten,
                 progress: (unwritten, self.unconfirmed()),
+                is_due: false,
             });
             self.hub.nudge_driver();
             self.hub.wake_all();
-            self.maintain(now);
+            self.go_on_closing(now);
         }
+    }
+
+    fn go_on_closing(&mut self, now: Instant) -> Option<Instant> {
+        self.closing.as_ref().filter(|closing| !closing.is_due)?;
+        let unconfirmed = self.unconfirmed();
+        let closing = self.closing.as_mut()?;
+        if unconfirmed > 0 {
+            // Heartbeats are written too, so only the bytes from before the close count.
+            let progress = (closing.goal.saturating_sub(self.hub.written), unconfirmed);
+            if progress != closing.progress {
+                (closing.deadline, closing.progress) =
+                    (now + self.core.connection().close_timeout(), progress);
+            }
+            if now < closing.deadline {
+                return Some(closing.deadline);
+            }
+        }
+        closing.is_due = true;
+        for id in self.channels.keys() {
+            if let Err(lost @ amqp_sansio::Error::MessagesMayBeLost) =
+                self.core.check_interruption(*id)
+            {
+                self.failures.add(lost.into());
+            }
+        }
+        match unconfirmed {
+            0 => self.core.close(now),
+            _ => self.core.abort(amqp_sansio::Error::Timeout(Stage::Closing)),
+        }
+        self.receive(&[], now);
+        None
     }
 
     fn unconfirmed(&self) -> usize {
@@ -222,7 +272,7 @@ impl Machine for State {
 
     #[inline]
     fn parts(&mut self) -> (&mut Client, &mut Hub) {
-        (&mut self.core, &mut self.hub)
+        (self.core.connection_mut(), &mut self.hub)
     }
 
     fn receive(&mut self, mut input: &[u8], now: Instant) {
@@ -231,7 +281,7 @@ impl Machine for State {
             match self.core.receive(&mut input, now) {
                 Ok(Some(event)) => self.dispatch(event),
                 Ok(None) => break,
-                Err(error) => break self.end(self.explain(error)),
+                Err(error) => break self.end(self.explain_failure(error)),
             }
         }
         if self.is_stalled() && !was_stalled {
@@ -240,24 +290,21 @@ impl Machine for State {
     }
 
     fn maintain(&mut self, now: Instant) -> Option<Instant> {
-        self.closing.as_ref().filter(|_| self.core.is_open() || !self.opened)?;
-        let unconfirmed = self.unconfirmed();
-        let closing = self.closing.as_mut()?;
-        if unconfirmed > 0 {
-            // Heartbeats are written too, so only the bytes from before the close count.
-            let progress = (closing.goal.saturating_sub(self.hub.written), unconfirmed);
-            if progress != closing.progress {
-                (closing.deadline, closing.progress) = (now + self.core.close_timeout(), progress);
-            }
-            if now < closing.deadline {
-                return Some(closing.deadline);
-            }
-            self.core.abort(amqp_sansio::Error::Timeout(Stage::Closing));
-        } else {
-            self.core.close(now);
+        if self.core.deadline().is_some_and(|at| at <= now)
+            && self.core.connection().deadline().is_none_or(|at| at > now)
+        {
+            self.core.handle_timeout(now);
+            self.receive(&[], now);
         }
-        self.receive(&[], now);
-        None
+        self.go_on_closing(now).into_iter().chain(self.core.deadline()).min()
+    }
+
+    fn is_finished(&mut self) -> bool {
+        self.core.is_finished()
+    }
+
+    fn abort(&mut self) {
+        self.core.abort(amqp_sansio::Error::Aborted);
     }
 
     fn wants_input(&mut self) -> bool {
@@ -268,16 +315,17 @@ impl Machine for State {
         // Commands that are held back wait for a reply too, even if its caller no longer does.
         let is_awaited = self.hub.is_input_awaited()
             || self.closing.is_some()
-            || !self.core.held_commands().is_empty();
+            || self.core.is_recovering()
+            || !self.core.connection().held_commands().is_empty();
         let limit = match is_awaited {
             true => self.settings.max_backlog,
             false => self.settings.receive_buffer.min(self.settings.max_backlog),
         };
-        backlog < limit || !self.core.is_open()
+        backlog < limit || !self.core.connection().is_open()
     }
 
     fn is_stalled(&self) -> bool {
-        self.inboxes.backlog() >= self.settings.max_backlog && self.core.is_open()
+        self.inboxes.backlog() >= self.settings.max_backlog && self.core.connection().is_open()
     }
 
     fn set_transport_error(&mut self, error: Option<Error>) {
@@ -289,7 +337,8 @@ impl Machine for State {
     }
 
     fn shut_down(&mut self, now: Instant) -> bool {
-        let at_risk = self.sent_blind || self.core.buffered() > 0 || self.unconfirmed() > 0;
+        let at_risk =
+            self.sent_blind || self.core.connection().buffered() > 0 || self.unconfirmed() > 0;
         self.close(now);
         at_risk
     }

@@ -27,11 +27,10 @@ pub(crate) struct Dialler {
     pub(crate) runtime_gone: Arc<AtomicBool>,
 }
 
-pub(crate) fn connect_error(uri: &Uri, cause: io::Error) -> Error {
+/// The host and the port, for errors and logs.
+pub(crate) fn endpoint_name(uri: &Uri) -> Arc<str> {
     let (host, port) = (TextRef::from(&uri.host), uri.port);
-    let endpoint =
-        if host.contains(&b':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-    Error::Connect { endpoint: endpoint.into(), cause: cause.into() }
+    if host.contains(&b':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }.into()
 }
 
 impl Dialler {
@@ -48,7 +47,9 @@ impl Dialler {
             };
             connector.secure(stream).await
         };
-        opened.await.map_err(|cause| connect_error(&uri, cause))
+        opened
+            .await
+            .map_err(|cause| Error::Connect { endpoint: endpoint_name(&uri), cause: cause.into() })
     }
 
     async fn dial(&self, uri: &Uri) -> io::Result<Box<dyn Socket>> {

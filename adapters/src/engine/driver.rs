@@ -42,6 +42,16 @@ pub(crate) trait Machine: Send + 'static {
         None
     }
 
+    /// Whether it has ended for good, and not only its present connection.
+    fn is_finished(&mut self) -> bool {
+        self.parts().0.is_finished()
+    }
+
+    /// Ends for good, because the driver has stopped.
+    fn abort(&mut self) {
+        self.parts().0.abort(amqp_sansio::Error::Aborted);
+    }
+
     fn wants_input(&mut self) -> bool;
 
     /// Whether input is refused even to those who wait for a reply.
@@ -59,11 +69,28 @@ pub(crate) trait Machine: Send + 'static {
     fn shut_down(&mut self, now: Instant) -> bool;
 }
 
+/// The work that a machine orders through its [`Hub`], and that runs outside the lock.
+pub(crate) trait Errands: Send + 'static {
+    fn open(&mut self, endpoint: usize) -> BoxFuture<Result<BoxStream>>;
+
+    /// `None` if there is no provider, or the last refresh is to go on.
+    fn refresh(&mut self, _is_under_way: bool) -> Option<BoxFuture<()>> {
+        None
+    }
+}
+
+/// A stream that is opened once.
+impl Errands for Option<BoxFuture<Result<BoxStream>>> {
+    fn open(&mut self, _: usize) -> BoxFuture<Result<BoxStream>> {
+        self.take().unwrap_or_else(|| Box::pin(async { Err(Error::DriverStopped) }))
+    }
+}
+
 /// Puts the transport's account in place of the core's, which knows only that no input came.
 pub(crate) fn explain(error: amqp_sansio::Error, transport_error: Option<&Error>) -> Error {
-    use amqp_sansio::Error::{Disconnected, Timeout};
+    use amqp_sansio::Error::{Aborted, Disconnected, Timeout};
     match (&error, transport_error) {
-        (Disconnected { .. } | Timeout(Stage::Greeting), Some(cause)) => cause.clone(),
+        (Aborted | Disconnected { .. } | Timeout(Stage::Greeting), Some(cause)) => cause.clone(),
         _ => error.into(),
     }
 }
@@ -88,19 +115,22 @@ pub(super) trait Run: Send {
 }
 
 impl Driver {
-    /// `runtime_gone` is the switch of a connection that `open` dials.
+    /// `runtime_gone` is the switch of a connection that is dialled.
     pub(crate) fn new<M: Machine>(
         shared: Arc<Shared<M>>,
-        open: BoxFuture<Result<BoxStream>>,
+        errands: impl Errands,
         runtime_gone: Option<Arc<AtomicBool>>,
     ) -> Self {
         let is_dialled = runtime_gone.is_some();
         let engine: Arc<Mutex<dyn Run>> = Arc::new(Mutex::new(Engine {
             shared,
-            link: Link::Opening(open),
+            errands: Box::new(errands),
+            refresh: None,
+            link: Link::Down,
             batch: Output::default(),
             unflushed: 0,
             unreported: 0,
+            has_news: false,
             timer: None,
             runtime_gone,
         }));
@@ -145,6 +175,8 @@ enum Link {
 
 struct Engine<M> {
     shared: Arc<Shared<M>>,
+    errands: Box<dyn Errands>,
+    refresh: Option<BoxFuture<()>>,
     link: Link,
     /// Output that was taken from the core, to be written outside the lock.
     batch: Output,
@@ -152,6 +184,8 @@ struct Engine<M> {
     unflushed: usize,
     /// Written, but the core has not been told yet.
     unreported: usize,
+    /// The link has come up or gone down since the machine's plan was made.
+    has_news: bool,
     timer: Option<(Instant, BoxFuture<()>)>,
     runtime_gone: Option<Arc<AtomicBool>>,
 }
@@ -159,6 +193,10 @@ struct Engine<M> {
 /// What the machine wants next.
 struct Plan {
     read: bool,
+    /// The present connection has ended.
+    hang_up: bool,
+    dial: Option<usize>,
+    refresh: bool,
     finished: bool,
     deadline: Option<Instant>,
 }
@@ -190,13 +228,18 @@ impl<M: Machine> Run for Engine<M> {
                 let before =
                     std::mem::replace(&mut written, self.shared.with(|m| m.parts().1.written));
                 idle = if written > before { Duration::ZERO } else { idle + RESCUE_PAUSE };
-                if idle > patience {
+                if idle > patience || !matches!(self.link, Link::Up(_)) {
                     break;
                 }
                 std::thread::sleep(RESCUE_PAUSE);
             }
         }
-        self.lose(Some(Error::DriverStopped));
+        let now = self.shared.now();
+        self.shared.with(|machine| {
+            machine.set_transport_error(Some(Error::DriverStopped));
+            machine.abort();
+            machine.receive(&[], now);
+        });
         self.finish();
     }
 }
@@ -207,15 +250,9 @@ const RESCUE_PAUSE: Duration = Duration::from_millis(1);
 
 impl<M: Machine> Engine<M> {
     fn rounds(&mut self, cx: &mut Context<'_>, commands: &Waker, buffer: &mut [u8]) -> Poll<()> {
-        self.poll_open(cx);
         let mut plan = self.exchange(&[], false, commands);
         for _ in 0..ROUNDS {
-            if plan.finished {
-                if let Link::Up(stream) = &mut self.link {
-                    // All that matters has been written, so this is a courtesy and is not waited for.
-                    let _ = stream.as_mut().poll_close(cx);
-                }
-                self.finish();
+            if self.follow(&mut plan, cx).is_ready() {
                 return Poll::Ready(());
             }
             let wrote = self.poll_write(cx);
@@ -225,17 +262,50 @@ impl<M: Machine> Engine<M> {
             }
             // Timers are judged only after a read, so that a pause of this process harms nothing.
             let is_due = self.poll_timer(cx, plan.deadline);
-            if !wrote && read == 0 && !is_due && !matches!(self.link, Link::Down) {
+            if !wrote && read == 0 && !is_due && !std::mem::take(&mut self.has_news) {
                 return Poll::Pending;
             }
             plan = self.exchange(&buffer[..read], true, commands);
-            if read > READ_SIZE / 4 && !plan.finished {
+            if read > READ_SIZE / 4 {
                 // The application should take these while they are in the cache.
                 break;
             }
         }
+        if self.follow(&mut plan, cx).is_ready() {
+            return Poll::Ready(());
+        }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Carries out the orders in a plan, and is ready if it is the last.
+    fn follow(&mut self, plan: &mut Plan, cx: &mut Context<'_>) -> Poll<()> {
+        if plan.hang_up || plan.dial.is_some() {
+            if let Link::Up(stream) = &mut self.link {
+                // All that matters has been written, so this is a courtesy and is not waited for.
+                let _ = stream.as_mut().poll_close(cx);
+            }
+            self.drop_link();
+        }
+        if plan.finished {
+            self.finish();
+            return Poll::Ready(());
+        }
+        if !self.is_runtime_gone() {
+            if let Some(endpoint) = plan.dial.take() {
+                (self.link, self.refresh) = (Link::Opening(self.errands.open(endpoint)), None);
+            }
+            if std::mem::take(&mut plan.refresh) {
+                self.refresh = self.errands.refresh(self.refresh.is_some()).or(self.refresh.take());
+            }
+            self.poll_open(cx);
+            self.refresh.take_if(|refresh| refresh.as_mut().poll(cx).is_ready());
+        }
+        Poll::Pending
+    }
+
+    fn is_runtime_gone(&self) -> bool {
+        self.runtime_gone.as_ref().is_some_and(|gone| gone.load(Ordering::Relaxed))
     }
 
     /// The driver's one visit under the lock: gives progress and input, and takes output.
@@ -267,7 +337,7 @@ impl<M: Machine> Engine<M> {
             }
             let deadline =
                 [own_deadline, core.deadline(), hub.expire(now), armed].into_iter().flatten().min();
-            let is_idle = batch.is_empty() && is_up;
+            let is_idle = batch.is_empty() && is_up && hub.dial.is_none();
             if is_idle {
                 core.take_output(batch);
             }
@@ -276,7 +346,15 @@ impl<M: Machine> Engine<M> {
             if !hub.driver.as_ref().is_some_and(|waker| waker.will_wake(commands)) {
                 driver = hub.driver.replace(commands.clone());
             }
-            Plan { read, finished: core.is_finished(), deadline }
+            let (dial, refresh) = (hub.dial.take(), std::mem::take(&mut hub.refresh));
+            Plan {
+                read,
+                hang_up: core.is_finished(),
+                dial,
+                refresh,
+                deadline,
+                finished: machine.is_finished(),
+            }
         });
         drop(driver);
         plan
@@ -286,7 +364,7 @@ impl<M: Machine> Engine<M> {
         let Link::Opening(open) = &mut self.link else { return };
         match open.as_mut().poll(cx) {
             Poll::Ready(Ok(stream)) => {
-                self.link = Link::Up(stream);
+                (self.link, self.has_news) = (Link::Up(stream), true);
                 self.shared.with(|machine| machine.set_transport_error(None));
             }
             Poll::Ready(Err(error)) => self.lose(Some(error)),
@@ -366,7 +444,7 @@ impl<M: Machine> Engine<M> {
     /// more than waking once for nothing.
     fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Option<Instant>) -> bool {
         let Some(deadline) = deadline else { return false };
-        if self.runtime_gone.as_ref().is_some_and(|gone| gone.load(Ordering::Relaxed)) {
+        if self.is_runtime_gone() {
             self.timer = None;
             return deadline <= self.shared.now();
         }
@@ -387,8 +465,14 @@ impl<M: Machine> Engine<M> {
         is_due
     }
 
+    fn drop_link(&mut self) {
+        (self.link, self.batch, self.unflushed, self.unreported) =
+            (Link::Down, Output::default(), 0, 0);
+    }
+
     fn lose(&mut self, error: Option<Error>) {
-        (self.link, self.batch) = (Link::Down, Output::default());
+        self.drop_link();
+        self.has_news = true;
         let now = self.shared.now();
         self.shared.with(|machine| {
             machine.set_transport_error(error);
@@ -398,7 +482,7 @@ impl<M: Machine> Engine<M> {
     }
 
     fn finish(&mut self) {
-        (self.link, self.timer) = (Link::Down, None);
+        (self.link, self.timer, self.refresh) = (Link::Down, None, None);
         self.shared.with(|machine| {
             let hub = machine.parts().1;
             hub.finished = true;

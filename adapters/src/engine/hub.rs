@@ -76,6 +76,12 @@ pub(crate) struct Hub {
     needing_input: usize,
     /// How many bytes have been written in all.
     pub(crate) written: u64,
+    /// The endpoint that the driver is to open a stream to, in place of any that it has.
+    pub(crate) dial: Option<usize>,
+    /// The driver is to fetch new credentials.
+    pub(crate) refresh: bool,
+    /// How many connections have been lost, and why the last one was.
+    pub(crate) losses: (u64, Option<Error>),
     /// The driver has stopped, and the socket is closed.
     pub(crate) finished: bool,
 }

@@ -11,8 +11,8 @@ mod unblock;
 pub use driver::Driver;
 pub use runtime::{BoxFuture, Runtime, Socket, Stream};
 
-pub(crate) use dial::{Dialler, connect_error};
-pub(crate) use driver::{Machine, explain};
+pub(crate) use dial::{Dialler, endpoint_name};
+pub(crate) use driver::{Errands, Machine, explain};
 pub(crate) use hub::{Hub, Step, Ticket, Topic};
 pub(crate) use runtime::BoxStream;
 pub(crate) use shared::{Shared, lock};

@@ -103,10 +103,16 @@ impl<M: Machine> Shared<M> {
 
     /// Waits until all the output so far has been handed to the operating system.
     pub(crate) async fn flush(&self, timeout: Duration) -> Result<()> {
-        let (mut goal, mut held_before) = (None, None);
+        let (mut goal, mut held_before, mut losses) = (None, None, None);
         self.wait((timeout, "output to be written"), |machine| {
             let failure = machine.failure();
             let (core, hub) = machine.parts();
+            if let (count, Some(cause)) = &hub.losses
+                && *count > *losses.get_or_insert(*count)
+            {
+                return Step::Done(Err(cause.clone()));
+            }
+            losses = Some(hub.losses.0);
             if goal.is_none() {
                 // Other channels' bytes overtake held ones, so counting begins once those are out.
                 let held = core.held_commands();

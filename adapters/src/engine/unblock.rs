@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::lock;
 
-/// Runs a name lookup or a file read on a thread of its own, so that no executor is blocked and a
+/// Runs a name lookup, a file read or a credentials provider on a thread of its own, so that no executor is blocked and a
 /// deadline can abandon it.
 pub(crate) async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
@@ -13,7 +13,7 @@ pub(crate) async fn unblock<T: Send + 'static>(
     let slot = Arc::new(Mutex::new((None, Waker::noop().clone())));
     let filled = slot.clone();
     std::thread::Builder::new().name("amqp-connect".into()).spawn(move || {
-        let result = work();
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         let mut slot = lock(&filled);
         slot.0 = Some(result);
         let waker = slot.1.clone();
@@ -25,5 +25,5 @@ pub(crate) async fn unblock<T: Send + 'static>(
         slot.1.clone_from(cx.waker());
         slot.0.take().map_or(Poll::Pending, Poll::Ready)
     });
-    Ok(result.await)
+    result.await.map_err(|_| io::Error::other("it panicked"))
 }

@@ -61,13 +61,14 @@ impl ServerConnection {
             transport_error: None,
         };
         let shared = Shared::new(state, Arc::new(runtime));
+        shared.with(|state| state.hub.dial = Some(0));
         let secured = shared.clone();
         let open = async move {
             let (stream, certificates) = tls.secure(Box::pin(stream)).await?;
             secured.with(|state| state.peer_certificates = certificates);
             Ok(stream)
         };
-        let driver = Driver::new(shared.clone(), Box::pin(open), None);
+        let driver = Driver::new(shared.clone(), Some(Box::pin(open) as crate::BoxFuture<_>), None);
         Ok((Self(Arc::new(Handle { shared, call_timeout: handles.call_timeout })), driver))
     }
 

@@ -1,0 +1,283 @@
+//! The client's commands, with what recovery must note of each.
+
+use super::record::{Pending, Record, STREAM_OFFSET, is_recorded, queue_name};
+use super::{Phase, RecoveringClient};
+use crate::connection::ledger::Mode;
+use crate::method::*;
+use crate::{
+    ChannelId, CloseReason, Content, DeliveryTag, Error, Fault, Message, PublishId, RequestId,
+    Table, Verdict,
+};
+
+impl RecoveringClient {
+    /// Fails unless commands are taken, with the error that a command would give.
+    #[inline]
+    pub fn check_open(&self) -> Result<(), Error> {
+        if self.is_open() { Ok(()) } else { Err(self.why_not_open()) }
+    }
+
+    #[cold]
+    fn why_not_open(&self) -> Error {
+        // In `Up`, the connection has failed but `receive` has yet to get to that.
+        if self.is_recovering() || (self.phase == Phase::Up && self.policy.enabled) {
+            return Error::Recovering;
+        }
+        match self.phase {
+            Phase::Up | Phase::Ending => self.failure.clone().or(self.client.check_open().err()),
+            _ => None,
+        }
+        .unwrap_or(Error::Misuse(Fault::NotOpenYet))
+    }
+
+    /// See [`Client::open_channel`](crate::Client).
+    pub fn open_channel(&mut self) -> Result<ChannelId, Error> {
+        self.check_open()?;
+        self.client.open_channel().inspect(|id| self.records.insert(*id))
+    }
+
+    /// See [`Connection::close_channel`](crate::Connection::close_channel). Queues, exchanges and
+    /// bindings that were made on the channel are still recovered. While there is no connection, the
+    /// channel ends at once.
+    pub fn close_channel(&mut self, channel: ChannelId) -> Result<(), Error> {
+        if self.is_between_connections() && channel != ChannelId::CONNECTION {
+            self.end_channel(channel, *CloseReason::normal(Side::Client));
+            return Ok(());
+        }
+        self.check_open()?;
+        self.client.close_channel(channel)?;
+        self.records.get_mut(channel).into_iter().for_each(|record| record.is_closing = true);
+        Ok(())
+    }
+
+    /// Cancels a consumer. While there is no connection it ends at once, and there is no request.
+    pub fn cancel(
+        &mut self,
+        channel: ChannelId,
+        consumer_tag: &[u8],
+    ) -> Result<Option<RequestId>, Error> {
+        if !self.is_between_connections() {
+            return self.request(channel, BasicCancel::new(consumer_tag)).map(Some);
+        }
+        self.records
+            .get_mut(channel)
+            .and_then(|record| record.remove_consumer(consumer_tag, &mut self.topology, self.now));
+        Ok(None)
+    }
+
+    fn is_between_connections(&self) -> bool {
+        self.is_recovering() && self.phase != Phase::Restoring
+    }
+
+    /// See [`Client::request`](crate::Client). A request that a loss cuts off fails, and is not
+    /// sent again.
+    pub fn request<'m>(
+        &mut self,
+        channel: ChannelId,
+        method: impl Into<Method<'m>>,
+    ) -> Result<RequestId, Error> {
+        let method = method.into();
+        if !method.expects_reply() {
+            return Err(Error::local(Fault::NoReply(method.kind())));
+        }
+        self.submit(channel, method)
+    }
+
+    /// See [`Client::send`](crate::Client).
+    pub fn send<'m>(
+        &mut self,
+        channel: ChannelId,
+        method: impl Into<Method<'m>>,
+    ) -> Result<(), Error> {
+        let method = method.into();
+        if Verdict::from_method(&method).is_none() {
+            return self.submit(channel, method).map(drop);
+        }
+        let sent = self.client.send(channel, method);
+        self.after_settling(channel, sent)
+    }
+
+    /// See [`Client::ack`](crate::Client).
+    #[inline]
+    pub fn ack(&mut self, tag: DeliveryTag) -> Result<(), Error> {
+        self.settle(tag, Verdict::Ack)
+    }
+
+    /// See [`Client::settle`](crate::Client). A tag from before a loss sends nothing and fails with
+    /// [`Fault::StaleDelivery`]; the broker delivers that message again.
+    #[inline]
+    pub fn settle(&mut self, tag: DeliveryTag, verdict: Verdict) -> Result<(), Error> {
+        let sent = self.client.settle(tag, verdict);
+        self.after_settling(tag.channel, sent)
+    }
+
+    #[inline]
+    fn after_settling(&mut self, channel: ChannelId, sent: Result<(), Error>) -> Result<(), Error> {
+        let is_recovering = sent.is_err() && self.check_open() == Err(Error::Recovering);
+        let Some(record) = self.records.get_mut(channel) else { return sent };
+        let is_transactional = record.mode == Mode::Transactional;
+        match sent {
+            Ok(()) => record.is_exposed |= is_transactional,
+            Err(Error::Misuse(Fault::UnknownDeliveryTag(_))) => return sent,
+            Err(error) if !is_recovering && error != Error::Misuse(Fault::StaleDelivery) => {
+                return Err(error);
+            }
+            Err(_) => {
+                // The rest of the transaction must not take effect without this.
+                record.is_interrupted |= is_transactional;
+                return Err(Error::Misuse(Fault::StaleDelivery));
+            }
+        }
+        Ok(())
+    }
+
+    /// See [`Client::publish`](crate::Client). The default exchange takes a renamed queue's old name.
+    #[inline]
+    pub fn publish<'c>(
+        &mut self,
+        channel: ChannelId,
+        method: &BasicPublish<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Option<PublishId>, Error> {
+        self.check_open()?;
+        let Some(record) = self.records.get_mut(channel) else {
+            return self.client.publish(channel, method, content);
+        };
+        if record.is_interrupted {
+            return Err(interruption(record, false));
+        }
+        let (content, renamed) = (
+            content.into(),
+            method
+                .exchange
+                .is_empty()
+                .then(|| self.topology.renamed(&method.routing_key))
+                .flatten(),
+        );
+        let keeps_copy =
+            self.policy.republish && self.policy.enabled && record.mode == Mode::Confirm;
+        let copy = keeps_copy.then(|| Message::new(method.clone(), content.clone())).transpose()?;
+        let renamed = renamed.map(|name| method.clone().routing_key(name));
+        if self.client.publish(channel, renamed.as_ref().unwrap_or(method), content)?.is_none() {
+            record.is_exposed = true;
+            return Ok(None);
+        }
+        record.last_publish += 1;
+        record.unconfirmed += 1;
+        if let Some(copy) = copy {
+            record.copies.insert(record.last_publish, copy);
+        }
+        Ok(Some(PublishId { channel, number: record.last_publish }))
+    }
+
+    /// Fails if a loss has hit what the channel sent without confirms, or its transaction, and no
+    /// command has said so yet. Use it before closing, where no later command would.
+    pub fn check_interruption(&mut self, channel: ChannelId) -> Result<(), Error> {
+        match self.records.get_mut(channel) {
+            Some(record) if record.is_interrupted => Err(interruption(record, false)),
+            _ => Ok(()),
+        }
+    }
+
+    /// How many of the channel's publishes have no outcome yet.
+    pub fn unconfirmed(&self, channel: ChannelId) -> usize {
+        self.records.get(channel).map_or(0, |record| record.unconfirmed)
+    }
+
+    /// Replaces the arguments with which a consumer is restored. An `x-stream-offset` among them
+    /// holds until the next delivery.
+    pub fn set_consumer_arguments(
+        &mut self,
+        channel: ChannelId,
+        consumer_tag: &[u8],
+        arguments: Table<'_>,
+    ) -> Result<(), Error> {
+        arguments.check().map_err(|error| Error::local(Fault::Encode(error.into())))?;
+        let consumer =
+            self.records.get_mut(channel).and_then(|record| record.consumers.get_mut(consumer_tag));
+        let consumer = consumer.ok_or(Error::Misuse(Fault::UnknownConsumer))?;
+        consumer.last_offset.take_if(|_| arguments.get(STREAM_OFFSET).is_some());
+        consumer.consume.arguments = arguments.into_owned();
+        Ok(())
+    }
+
+    /// How many exchanges, queues, bindings and consumers would be restored.
+    pub fn recorded(&self) -> usize {
+        let consumers = self.records.iter().map(|record| record.consumers.len()).sum::<usize>();
+        self.topology.exchanges.len()
+            + self.topology.queues.len()
+            + self.topology.bindings.len()
+            + consumers
+    }
+
+    fn submit(&mut self, channel: ChannelId, mut method: Method<'_>) -> Result<RequestId, Error> {
+        self.check_open()?;
+        let kind = method.kind();
+        let Some(record) = self.records.get_mut(channel) else {
+            return self.client.submit(channel, &method);
+        };
+        match (kind, record.mode) {
+            _ if !record.is_interrupted => {}
+            (MethodKind::TxRollback, Mode::Transactional) => record.is_interrupted = false,
+            (MethodKind::TxCommit, Mode::Transactional) => {
+                let error = interruption(record, true);
+                self.ask(channel, TxRollback {}.into());
+                return Err(error);
+            }
+            // A cancel often comes from a destructor, where the error would go unheard.
+            (MethodKind::BasicCancel, _) | (_, Mode::Transactional) => {}
+            _ => return Err(interruption(record, false)),
+        }
+        if let Some(name) = queue_name(&mut method) {
+            // A new channel has no last declared queue, so that is filled in from the record.
+            let means_last =
+                name.is_empty() && kind != MethodKind::QueueDeclare && record.pending.is_empty();
+            if means_last && self.restoration.has_run() {
+                *name = record.last_queue.clone();
+            }
+            if let Some(current) = self.topology.renamed(name) {
+                *name = current.clone();
+            }
+        }
+
+        let id = self.client.submit(channel, &method)?;
+        record.last_serial = id.serial;
+        match kind {
+            MethodKind::ConfirmSelect => record.mode = Mode::Confirm,
+            MethodKind::TxSelect => record.mode = Mode::Transactional,
+            MethodKind::TxCommit | MethodKind::TxRollback => record.is_exposed = false,
+            _ => {}
+        }
+        if self.policy.enabled && is_recorded(kind) {
+            record.pending.push_back(Pending {
+                id: id.expects_reply.then_some(id),
+                method: Some(method.into_owned()),
+            });
+            record.apply_no_waits(&mut self.topology, self.now);
+        }
+        Ok(id)
+    }
+
+    /// Sends a request of recovery's own. If that fails, the channel or the connection is ending,
+    /// which an event will tell.
+    pub(super) fn ask(&mut self, channel: ChannelId, method: Method<'_>) -> Option<RequestId> {
+        let id = self.client.request(channel, method).ok()?;
+        if let Some(record) = self.records.get_mut(channel) {
+            record.last_serial = id.serial;
+            record.pending.push_back(Pending { id: Some(id), method: None });
+        }
+        Some(id)
+    }
+}
+
+/// The error for an interrupted channel. A transaction stays failed until it is ended.
+#[cold]
+fn interruption(record: &mut Record, ends_transaction: bool) -> Error {
+    if record.mode != Mode::Transactional {
+        record.is_interrupted = false;
+        return Error::MessagesMayBeLost;
+    }
+    if ends_transaction {
+        (record.is_interrupted, record.is_exposed) = (false, false);
+    }
+    Error::TransactionAborted
+}

@@ -1,0 +1,116 @@
+use core::fmt;
+use core::time::Duration;
+
+use crate::{ChannelId, Error, Secret, Text};
+
+/// A step of recovery. It comes as [`client::Event::Recovery`](crate::client::Event::Recovery).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// Drop the socket, if there still is one, and open a new one to this endpoint. If that fails,
+    /// call `handle_eof`. The handshake deadline runs from now.
+    Dial {
+        /// Which one, counted from 0.
+        endpoint: usize,
+        /// The number of the attempt since the start or the loss, counted from 1.
+        attempt: u32,
+    },
+    /// An attempt has failed.
+    AttemptFailed {
+        /// Which endpoint it was for.
+        endpoint: usize,
+        /// Why.
+        cause: Error,
+    },
+    /// The connection is lost, for this reason. Until `Recovered`, commands fail with
+    /// [`Error::Recovering`], and all earlier delivery tags are stale for good.
+    Lost(Error),
+    /// A queue that the server named has a new name. Commands may go on using the old one.
+    QueueRenamed {
+        /// The name until now.
+        old: Text<'static>,
+        /// The name from now on.
+        new: Text<'static>,
+    },
+    /// Something could not be restored, and is forgotten. The rest goes on.
+    NotRestored {
+        /// What.
+        entity: Entity,
+        /// The server's refusal.
+        cause: Error,
+    },
+    /// Commands work again.
+    Recovered,
+    /// No more attempts are made. From now on `receive` gives the last one's error.
+    GaveUp,
+    /// The credentials will soon expire: call `set_credentials`. This repeats until that is done.
+    CredentialsDue,
+}
+
+/// Something that recovery restores.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entity {
+    /// The exchange of this name.
+    Exchange(Text<'static>),
+    /// The queue of this name.
+    Queue(Text<'static>),
+    /// A binding.
+    Binding {
+        /// The exchange that it routes from.
+        source: Text<'static>,
+        /// The queue or the exchange that it routes to.
+        destination: Text<'static>,
+        /// Its key.
+        routing_key: Text<'static>,
+    },
+    /// A consumer, which has now ended.
+    Consumer {
+        /// Its channel.
+        channel: ChannelId,
+        /// Its name.
+        consumer_tag: Text<'static>,
+    },
+}
+
+impl fmt::Display for Entity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exchange(name) => write!(f, "exchange '{name}'"),
+            Self::Queue(name) => write!(f, "queue '{name}'"),
+            Self::Binding { source, destination, routing_key } => {
+                write!(f, "binding from '{source}' to '{destination}' with key '{routing_key}'")
+            }
+            Self::Consumer { channel, consumer_tag } => {
+                write!(f, "consumer '{consumer_tag}' on channel {channel}")
+            }
+        }
+    }
+}
+
+/// A password or a token, and perhaps how long it lasts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Credentials {
+    pub(super) username: Option<Text<'static>>,
+    pub(super) secret: Secret<'static>,
+    pub(super) lifetime: Option<Duration>,
+}
+
+impl Credentials {
+    /// A secret for the configured username, which does not expire.
+    pub fn new(secret: impl AsRef<[u8]>) -> Self {
+        Self { username: None, secret: secret.as_ref().to_vec().into(), lifetime: None }
+    }
+
+    /// Sets the username, for the next login.
+    #[must_use]
+    pub fn username(self, username: impl AsRef<[u8]>) -> Self {
+        Self { username: Some(username.as_ref().to_vec().into()), ..self }
+    }
+
+    /// Sets how long the secret lasts from now. New ones are asked for after three quarters of that.
+    #[must_use]
+    pub fn expires_in(self, lifetime: Duration) -> Self {
+        Self { lifetime: Some(lifetime), ..self }
+    }
+}

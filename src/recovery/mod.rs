@@ -1,0 +1,322 @@
+//! A client that outlives its connections: it reconnects, fails over, restores what the application
+//! had set up, and refreshes tokens. Like the rest of the core it does no I/O, and only asks for dials.
+//!
+//! The loop is a [`Client`]'s, with two differences: open a socket when [`Event::Dial`] says so, and
+//! end only when `receive` fails or gives `Closed`.
+//!
+//! ```
+//! use amqp_sansio::client::Event;
+//! use amqp_sansio::recovery::{self, Policy, RecoveringClient};
+//! use amqp_sansio::{ClientConfig, Instant};
+//!
+//! let endpoints = vec![ClientConfig::new(), ClientConfig::new()];
+//! let mut client = RecoveringClient::new(endpoints, Policy::new(), 42, Instant::ZERO)?;
+//! let mut next = |client: &mut RecoveringClient| client.receive(&mut &[][..], Instant::ZERO);
+//!
+//! let dial = recovery::Event::Dial { endpoint: 0, attempt: 1 };
+//! assert_eq!(next(&mut client)?, Some(Event::Recovery(dial)));
+//!
+//! // That endpoint is down, so the other is next.
+//! client.handle_eof();
+//! assert!(matches!(next(&mut client)?, Some(Event::Recovery(recovery::Event::AttemptFailed { .. }))));
+//! let dial = recovery::Event::Dial { endpoint: 1, attempt: 2 };
+//! assert_eq!(next(&mut client)?, Some(Event::Recovery(dial)));
+//! # Ok::<(), amqp_sansio::Error>(())
+//! ```
+
+mod commands;
+mod event;
+mod inbound;
+mod policy;
+mod record;
+mod restore;
+mod topology;
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+pub use event::{Credentials, Entity, Event};
+pub use policy::Policy;
+
+use self::record::Records;
+use self::restore::Restoration;
+use self::topology::Topology;
+use crate::method::ConnectionUpdateSecret;
+use crate::{
+    ChannelId, Client, ClientConfig, CloseReason, Error, Fault, Instant, ReplyCode, Side, client,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Connecting,
+    /// The next dial is at this time, or once the old connection has said its last, if that is later.
+    Waiting(Instant),
+    Restoring,
+    Up,
+    /// The application has closed it, or recovery has given up.
+    Ending,
+}
+
+/// A [`Client`] that recovers. Channel ids, consumer tags and publish numbers hold across
+/// connections; delivery tags do not, and are refused with [`Fault::StaleDelivery`].
+pub struct RecoveringClient {
+    /// The present connection, or the last one.
+    client: Client,
+    endpoints: Vec<ClientConfig>,
+    endpoint: usize,
+    policy: Policy,
+    random: u64,
+    now: Instant,
+    phase: Phase,
+    has_opened: bool,
+    /// Of this outage.
+    attempts: u32,
+    refusals: u32,
+    failure: Option<Error>,
+    /// When to ask for credentials, and when the present ones expire.
+    refresh: Option<(Instant, Instant)>,
+    /// The connection logged in with an older secret than the endpoints now have.
+    is_secret_stale: bool,
+    topology: Topology,
+    records: Records,
+    restoration: Restoration,
+    events: VecDeque<client::Event<'static>>,
+}
+
+impl RecoveringClient {
+    /// Begins with a dial to the first endpoint. `seed` should differ between processes, so that
+    /// they do not all come back at once.
+    ///
+    /// It fails if there is no endpoint, or if a [`Client`] cannot be made from one.
+    pub fn new(
+        endpoints: Vec<ClientConfig>,
+        policy: Policy,
+        seed: u64,
+        now: Instant,
+    ) -> Result<Self, Error> {
+        let mut clients = endpoints.iter().rev().map(|config| Client::new(config, now));
+        let client = clients
+            .try_fold(None, |_, client| client.map(Some))?
+            .ok_or(Error::Misuse(Fault::NoEndpoint))?;
+        let mut records = Records::default();
+        records.insert(ChannelId::CONNECTION);
+        Ok(Self {
+            client,
+            endpoints,
+            endpoint: 0,
+            policy,
+            random: seed,
+            now,
+            phase: Phase::Connecting,
+            has_opened: false,
+            attempts: 1,
+            refusals: 0,
+            failure: None,
+            refresh: None,
+            is_secret_stale: false,
+            topology: Topology::default(),
+            records,
+            restoration: Restoration::default(),
+            events: [client::Event::Recovery(Event::Dial { endpoint: 0, attempt: 1 })].into(),
+        })
+    }
+
+    /// The present connection, or during an outage the last one. When that `is_finished`, its
+    /// socket may be dropped.
+    #[inline]
+    pub fn connection(&self) -> &Client {
+        &self.client
+    }
+
+    /// The same, for its output and `pause_input`. Commands that are given to it directly are not
+    /// recovered.
+    #[inline]
+    pub fn connection_mut(&mut self) -> &mut Client {
+        &mut self.client
+    }
+
+    /// Whether commands are taken: it is open, and neither recovering nor closing.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.phase == Phase::Up && self.client.is_open()
+    }
+
+    /// Whether it is between [`Event::Lost`] and [`Event::Recovered`].
+    #[inline]
+    pub fn is_recovering(&self) -> bool {
+        self.has_opened && !matches!(self.phase, Phase::Up | Phase::Ending)
+    }
+
+    /// Whether it has ended for good, and its last bytes are written.
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Ending && self.client.is_finished()
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout) next.
+    pub fn deadline(&self) -> Option<Instant> {
+        let own = match self.phase {
+            Phase::Waiting(at) => self.client.is_finished().then_some(at),
+            Phase::Up => self.restoration.retry_at,
+            _ => None,
+        };
+        [own, self.refresh_at(), self.client.deadline()].into_iter().flatten().min()
+    }
+
+    /// Does what is due. Call [`receive`](Self::receive) afterwards, for the events.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.now = now;
+        // A failure comes out of `receive`.
+        let _ = self.client.handle_timeout(now);
+        if let (Some(at), Some((_, expiry))) = (self.refresh_at(), self.refresh)
+            && at <= now
+        {
+            let again = ((expiry - now) / 4).clamp(Duration::from_secs(1), Duration::from_secs(30));
+            self.refresh = Some((now + again, expiry));
+            self.emit(Event::CredentialsDue);
+        }
+    }
+
+    fn refresh_at(&self) -> Option<Instant> {
+        self.refresh.filter(|_| self.client.is_open()).map(|(at, _)| at)
+    }
+
+    /// Reports that the socket has ended or failed, or could not be opened. Call
+    /// [`receive`](Self::receive) afterwards, for the events.
+    pub fn handle_eof(&mut self) {
+        let _ = self.client.handle_eof();
+    }
+
+    /// Closes for good, as [`Client::close`](crate::Connection::close) does. During an outage it
+    /// ends at once.
+    pub fn close(&mut self, now: Instant) {
+        if self.phase == Phase::Ending {
+            return;
+        }
+        if let Phase::Waiting(_) = self.phase {
+            let reason = CloseReason::normal(Side::Client);
+            self.end(&Error::ConnectionClosed(reason.clone()));
+            self.events.push_back(client::Event::Closed(*reason));
+            self.client.abort(Error::Aborted);
+        }
+        self.phase = Phase::Ending;
+        self.client.close(now);
+    }
+
+    /// Ends for good and at once, as [`Client::abort`](crate::Connection::abort) does.
+    pub fn abort(&mut self, error: Error) {
+        if let Phase::Waiting(_) = self.phase {
+            self.end(&error);
+            self.failure = Some(error.clone());
+        }
+        self.phase = Phase::Ending;
+        self.client.abort(error);
+    }
+
+    /// Sets the credentials of every later login, one that is being dialled included. An open
+    /// connection is sent the secret with `connection.update-secret`.
+    pub fn set_credentials(&mut self, credentials: &Credentials, now: Instant) {
+        self.refresh = credentials
+            .lifetime
+            .map(|lifetime| (now + (lifetime / 4 * 3).max(Duration::from_secs(1)), now + lifetime));
+        let is_new = self.endpoints[self.endpoint].password != credentials.secret;
+        let mut is_in_time = false;
+        let dialling = self.client.unsent_login().inspect(|_| is_in_time = true);
+        for config in self.endpoints.iter_mut().chain(dialling) {
+            config.password = credentials.secret.clone();
+            config.username = credentials.username.as_ref().unwrap_or(&config.username).clone();
+        }
+        self.is_secret_stale |= is_new && !is_in_time;
+        self.send_secret();
+    }
+
+    fn send_secret(&mut self) {
+        if self.client.is_open() && core::mem::take(&mut self.is_secret_stale) {
+            let new_secret = self.endpoints[self.endpoint].password.clone();
+            self.ask(
+                ChannelId::CONNECTION,
+                ConnectionUpdateSecret { new_secret, reason: "refreshed".into() }.into(),
+            );
+        }
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.events.push_back(client::Event::Recovery(event));
+    }
+
+    fn backoff(&mut self, round: u32) -> Instant {
+        self.random = self.random.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        self.now + self.policy.backoff(round, self.random)
+    }
+
+    /// The connection has ended without the application's asking.
+    fn on_loss(&mut self, cause: Error) {
+        if self.phase != Phase::Up {
+            self.refusals += u32::from(is_refusal(&cause));
+            self.emit(Event::AttemptFailed { endpoint: self.endpoint, cause: cause.clone() });
+        } else if self.policy.enabled {
+            (self.attempts, self.refusals) = (0, 0);
+            self.emit(Event::Lost(cause.clone()));
+        }
+        self.interrupt_restoration(&cause);
+        self.interrupt_channels();
+
+        let count = u32::try_from(self.endpoints.len()).unwrap_or(u32::MAX);
+        let Policy { enabled, retry_first_connect, max_attempts, max_refusals, .. } = self.policy;
+        let goes_on = match self.has_opened {
+            false if !(enabled && retry_first_connect) => self.attempts < count,
+            _ => {
+                enabled
+                    && max_attempts.is_none_or(|max| self.attempts < max)
+                    && self.refusals < max_refusals.max(1)
+            }
+        };
+        if goes_on {
+            let is_new_round = self.attempts.is_multiple_of(count);
+            self.phase = Phase::Waiting(if is_new_round {
+                self.backoff(self.attempts / count)
+            } else {
+                self.now
+            });
+        } else {
+            self.end(&cause);
+            if enabled && self.has_opened {
+                self.emit(Event::GaveUp);
+            }
+            (self.phase, self.failure) = (Phase::Ending, Some(cause));
+        }
+    }
+
+    fn dial_if_due(&mut self) {
+        if !matches!(self.phase, Phase::Waiting(at) if at <= self.now && self.client.is_finished())
+        {
+            return;
+        }
+        self.endpoint = (self.endpoint + 1) % self.endpoints.len();
+        self.attempts = self.attempts.saturating_add(1);
+        (self.phase, self.is_secret_stale) = (Phase::Connecting, false);
+        match self.client.successor(&self.endpoints[self.endpoint], self.now) {
+            Ok(client) => {
+                self.client = client;
+                self.emit(Event::Dial { endpoint: self.endpoint, attempt: self.attempts });
+            }
+            Err(error) => self.on_loss(error),
+        }
+    }
+}
+
+/// Whether trying again with the same login is unlikely to help.
+fn is_refusal(cause: &Error) -> bool {
+    matches!(cause, Error::Auth(_))
+        || matches!(cause.code(), Some(ReplyCode::ACCESS_REFUSED | ReplyCode::NOT_ALLOWED))
+}
+
+impl core::fmt::Debug for RecoveringClient {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let mut fields = f.debug_struct("RecoveringClient");
+        fields
+            .field("connection", &self.client)
+            .field("is_recovering", &self.is_recovering())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,47 @@
+use core::hash::BuildHasher;
+use core::time::Duration;
+
+use rustc_hash::FxBuildHasher;
+
+use crate::settings::settings;
+
+settings! {
+    /// When and how a lost connection is recovered.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Policy {
+        /// Whether to recover at all. If not, nothing is recorded. Default: on.
+        pub enabled: bool = true,
+        /// The pause before the first round of attempts, in which each endpoint is tried once. It
+        /// doubles with each round, and a random part of up to half is taken off. Default: 100 ms.
+        pub initial_backoff: Duration = Duration::from_millis(100),
+        /// The longest pause. Default: 10 s.
+        pub max_backoff: Duration = Duration::from_secs(10),
+        /// How many attempts one outage gets. Default: `None`, no limit.
+        pub max_attempts: Option<u32> | into = None,
+        /// How many attempts in one outage may end in a refused login or virtual host. Default: 5.
+        pub max_refusals: u32 = 5,
+        /// Treats a first connect that fails as an outage. Default: off, and each endpoint gets one
+        /// attempt.
+        pub retry_first_connect: bool = false,
+        /// How long to keep trying for an exclusive queue that the lost connection still owns. The
+        /// default outlasts the three default heartbeat periods that RabbitMQ may take to notice: 200 s.
+        pub lock_timeout: Duration = Duration::from_secs(200),
+        /// Keeps a copy of each publish until it is confirmed, and after a loss sends the
+        /// unconfirmed ones again, in order. Some may arrive twice. Default: off, and their outcome
+        /// is unknown.
+        pub republish: bool = false,
+    }
+}
+
+impl Policy {
+    /// No recovery: the first loss is final.
+    pub fn off() -> Self {
+        Self::new().enabled(false)
+    }
+
+    /// The pause before a round, counted from 0. `random` may be any number that varies.
+    pub(super) fn backoff(&self, round: u32, random: u64) -> Duration {
+        let full = self.initial_backoff.saturating_mul(1 << round.min(31)).min(self.max_backoff);
+        full - full / 2048 * (FxBuildHasher.hash_one(random) % 1024) as u32
+    }
+}

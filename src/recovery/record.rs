@@ -1,0 +1,302 @@
+//! The record of one channel, and how each request that succeeds changes what is to be restored.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+
+use super::topology::{Binding, Name, Target, Topology};
+use crate::connection::ledger::Mode;
+use crate::method::*;
+use crate::{ChannelId, Instant, Message, RequestId, Value};
+
+pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
+
+pub(super) struct Consumer {
+    /// With the queue's key for its name.
+    pub(super) consume: BasicConsume<'static>,
+    /// The channel's prefetch when it started.
+    pub(super) prefetch: u16,
+    pub(super) is_stream: bool,
+    pub(super) last_offset: Option<i64>,
+    /// It exists on the present connection.
+    pub(super) is_live: bool,
+}
+
+/// A request whose effect is recorded once it is known to have succeeded.
+pub(super) struct Pending {
+    /// `None` for a no-wait request, which succeeds with the one before it.
+    pub(super) id: Option<RequestId>,
+    /// `None` for recovery's own, of which the application hears nothing.
+    pub(super) method: Option<Method<'static>>,
+}
+
+pub(super) struct Record {
+    pub(super) id: ChannelId,
+    pub(super) mode: Mode,
+    pub(super) prefetch: u16,
+    pub(super) shared_prefetch: u16,
+    pub(super) consumers: BTreeMap<Name, Consumer>,
+    pub(super) has_streams: bool,
+    pub(super) pending: VecDeque<Pending>,
+    pub(super) last_queue: Name,
+    /// Carried over, so that no request id is used twice.
+    pub(super) last_serial: u32,
+    pub(super) is_closing: bool,
+    /// Something was sent that no confirm or commit has vouched for.
+    pub(super) is_exposed: bool,
+    /// A loss hit it while it was exposed, and the caller has yet to be told.
+    pub(super) is_interrupted: bool,
+    pub(super) last_publish: u64,
+    pub(super) unconfirmed: usize,
+    /// The caller's numbers of the first publishes on the wire, which are republished ones.
+    pub(super) republished: Vec<u64>,
+    /// What turns a later number on the wire into the caller's.
+    pub(super) publish_offset: u64,
+    pub(super) copies: BTreeMap<u64, Message<'static>>,
+}
+
+impl Record {
+    pub(super) fn new(id: ChannelId) -> Self {
+        Self {
+            id,
+            mode: Mode::Plain,
+            prefetch: 0,
+            shared_prefetch: 0,
+            consumers: BTreeMap::new(),
+            has_streams: false,
+            pending: VecDeque::new(),
+            last_queue: Name::default(),
+            last_serial: 1,
+            is_closing: false,
+            is_exposed: false,
+            is_interrupted: false,
+            last_publish: 0,
+            unconfirmed: 0,
+            republished: Vec::new(),
+            publish_offset: 0,
+            copies: BTreeMap::new(),
+        }
+    }
+
+    /// The caller's number for a publish's number on the wire.
+    #[inline]
+    pub(super) fn publish_number(&self, on_wire: u64) -> u64 {
+        let index = usize::try_from(on_wire.wrapping_sub(1)).unwrap_or(usize::MAX);
+        self.republished.get(index).copied().unwrap_or(on_wire + self.publish_offset)
+    }
+
+    /// The same for a run, which republished numbers may break up.
+    pub(super) fn publish_numbers(
+        &self,
+        on_wire: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = RangeInclusive<u64>> {
+        let ((first, last), boundary) = (on_wire.into_inner(), self.republished.len() as u64);
+        let singles = (first..=last.min(boundary)).map(|number| self.publish_number(number));
+        let rest = (last > boundary)
+            .then(|| self.publish_number(first.max(boundary + 1))..=self.publish_number(last));
+        singles.map(|number| number..=number).chain(rest)
+    }
+
+    pub(super) fn remove_consumer(
+        &mut self,
+        tag: &[u8],
+        topology: &mut Topology,
+        now: Instant,
+    ) -> Option<Name> {
+        let queue = self.consumers.remove(tag)?.consume.queue;
+        topology.remove_consumer(&queue, now);
+        Some(queue)
+    }
+
+    /// The channel's life on the broker has ended.
+    pub(super) fn interrupt(&mut self) {
+        self.is_interrupted |= core::mem::take(&mut self.is_exposed);
+        self.consumers.values_mut().for_each(|consumer| consumer.is_live = false);
+    }
+
+    /// Enters the no-wait requests that have no unanswered request before them.
+    pub(super) fn apply_no_waits(&mut self, topology: &mut Topology, now: Instant) {
+        while let Some(Pending { method: Some(method), .. }) =
+            self.pending.pop_front_if(|pending| pending.id.is_none())
+        {
+            self.apply(method, None, topology, now);
+        }
+    }
+
+    /// Enters a request that has succeeded, with its reply if it has one.
+    pub(super) fn apply(
+        &mut self,
+        method: Method<'static>,
+        reply: Option<&Method<'_>>,
+        topology: &mut Topology,
+        now: Instant,
+    ) {
+        // An empty name means the queue that the channel declared last.
+        let key = |topology: &Topology, name: &Name| {
+            topology.key_of(if name.is_empty() { &self.last_queue } else { name })
+        };
+        let queue_binding =
+            |topology: &Topology, queue: &Name, source, routing_key: Name, arguments| {
+                let routing_key = if queue.is_empty() && routing_key.is_empty() {
+                    self.last_queue.clone()
+                } else {
+                    routing_key
+                };
+                Binding::new(Target::Queue, key(topology, queue), source, routing_key, &arguments)
+            };
+        match method {
+            Method::ExchangeDeclare(declare) => topology.declare_exchange(declare),
+            Method::ExchangeDelete(delete) => topology.delete_exchange(&delete.exchange),
+            Method::ExchangeBind(m) => topology.bind(Binding::new(
+                Target::Exchange,
+                m.destination,
+                m.source,
+                m.routing_key,
+                &m.arguments,
+            )),
+            Method::ExchangeUnbind(m) => {
+                topology.unbind(vec![Binding::new(
+                    Target::Exchange,
+                    m.destination,
+                    m.source,
+                    m.routing_key,
+                    &m.arguments,
+                )]);
+            }
+            Method::QueueDeclare(declare) => {
+                self.last_queue = match reply {
+                    Some(Method::QueueDeclareOk(ok)) => ok.queue.clone().into_owned(),
+                    _ => declare.queue.clone(),
+                };
+                topology.declare_queue(topology.key_of(&self.last_queue), declare, now);
+            }
+            Method::QueueDelete(delete) => topology.delete_queue(&key(topology, &delete.queue)),
+            Method::QueueBind(m) => topology.bind(queue_binding(
+                topology,
+                &m.queue,
+                m.exchange,
+                m.routing_key,
+                m.arguments,
+            )),
+            Method::QueueUnbind(m) => {
+                topology.unbind(vec![queue_binding(
+                    topology,
+                    &m.queue,
+                    m.exchange,
+                    m.routing_key,
+                    m.arguments,
+                )]);
+            }
+            Method::BasicGet(get) => topology.note_use(&key(topology, &get.queue), now),
+            Method::BasicQos(qos) if qos.global => self.shared_prefetch = qos.prefetch_count,
+            Method::BasicQos(qos) => self.prefetch = qos.prefetch_count,
+            Method::BasicConsume(mut consume) => {
+                if let Some(Method::BasicConsumeOk(ok)) = reply {
+                    consume.consumer_tag = ok.consumer_tag.clone().into_owned();
+                }
+                (consume.queue, consume.no_wait) = (key(topology, &consume.queue), false);
+                let kind = topology
+                    .queues
+                    .get(&consume.queue)
+                    .and_then(|queue| queue.declare.arguments.get("x-queue-type"));
+                let is_stream = kind.and_then(Value::as_str) == Some("stream")
+                    || consume.arguments.get(STREAM_OFFSET).is_some();
+                self.has_streams |= is_stream;
+                topology.add_consumer(&consume.queue);
+                let consumer = Consumer {
+                    consume,
+                    prefetch: self.prefetch,
+                    is_stream,
+                    last_offset: None,
+                    is_live: true,
+                };
+                self.consumers.insert(consumer.consume.consumer_tag.clone(), consumer);
+            }
+            Method::BasicCancel(cancel) => {
+                drop(self.remove_consumer(&cancel.consumer_tag, topology, now))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether a request changes what is to be restored.
+pub(super) fn is_recorded(kind: MethodKind) -> bool {
+    use MethodKind::*;
+    !matches!(
+        kind,
+        QueuePurge
+            | ChannelFlow
+            | BasicRecover
+            | BasicRecoverAsync
+            | ConfirmSelect
+            | TxSelect
+            | TxCommit
+            | TxRollback
+    )
+}
+
+/// Whether a request that a loss has cut off counts as done. Restoring what the application has
+/// asked to be rid of, or a consumer without the prefetch that it asked for, would be the worse error.
+pub(super) fn holds_unanswered(method: &Method<'_>) -> bool {
+    match method {
+        Method::QueueDelete(delete) => !delete.if_empty && !delete.if_unused,
+        Method::ExchangeDelete(delete) => !delete.if_unused,
+        Method::QueueUnbind(_)
+        | Method::ExchangeUnbind(_)
+        | Method::BasicCancel(_)
+        | Method::BasicQos(_) => true,
+        other => other.is_no_wait(),
+    }
+}
+
+/// The queue that a request names.
+pub(super) fn queue_name<'m, 'a>(method: &'m mut Method<'a>) -> Option<&'m mut crate::Text<'a>> {
+    match method {
+        Method::QueueDeclare(QueueDeclare { queue, .. })
+        | Method::QueueBind(QueueBind { queue, .. })
+        | Method::QueueUnbind(QueueUnbind { queue, .. })
+        | Method::QueuePurge(QueuePurge { queue, .. })
+        | Method::QueueDelete(QueueDelete { queue, .. })
+        | Method::BasicConsume(BasicConsume { queue, .. })
+        | Method::BasicGet(BasicGet { queue, .. }) => Some(queue),
+        _ => None,
+    }
+}
+
+/// The records of the open channels, by number. Channel 0 has one, for update-secret.
+#[derive(Default)]
+pub(super) struct Records(Vec<Option<Box<Record>>>);
+
+impl Records {
+    pub(super) fn insert(&mut self, id: ChannelId) {
+        let index = usize::from(id.number());
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        self.0[index] = Some(Record::new(id).into());
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: ChannelId) -> Option<&Record> {
+        self.0.get(usize::from(id.number()))?.as_deref().filter(|record| record.id == id)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, id: ChannelId) -> Option<&mut Record> {
+        self.0.get_mut(usize::from(id.number()))?.as_deref_mut().filter(|record| record.id == id)
+    }
+
+    pub(super) fn remove(&mut self, id: ChannelId) -> Option<Box<Record>> {
+        self.0.get_mut(usize::from(id.number()))?.take_if(|record| record.id == id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Record> {
+        self.0.iter().flatten().map(|record| &**record)
+    }
+
+    /// The application's channels.
+    pub(super) fn ids(&self) -> Vec<ChannelId> {
+        self.iter().map(|record| record.id).filter(|id| *id != ChannelId::CONNECTION).collect()
+    }
+}

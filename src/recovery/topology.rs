@@ -1,0 +1,241 @@
+//! The record of the exchanges, queues and bindings that the application has made and not undone.
+
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use crate::method::*;
+use crate::{Instant, Table, TableRef, Text};
+
+pub(super) type Name = Text<'static>;
+
+/// How many of a server-named queue's recent names still work, beside its first.
+const RECENT_NAMES: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    #[default]
+    Exchange,
+    Queue,
+}
+
+/// Sorts by destination. A queue goes by its key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Binding {
+    pub(super) target: Target,
+    pub(super) destination: Name,
+    pub(super) source: Name,
+    pub(super) routing_key: Name,
+    /// Encoded and sorted, since their order does not tell bindings apart.
+    arguments: Vec<u8>,
+}
+
+impl Binding {
+    pub(super) fn new(
+        target: Target,
+        destination: Name,
+        source: Name,
+        routing_key: Name,
+        arguments: &Table<'_>,
+    ) -> Self {
+        let arguments = Table::from_iter(BTreeMap::from_iter(arguments.iter())).into_bytes();
+        Self { target, destination, source, routing_key, arguments }
+    }
+}
+
+pub(super) struct Queue {
+    /// With an empty name if the server chose it.
+    pub(super) declare: QueueDeclare<'static>,
+    /// The names that recoveries have given it, the newest last.
+    later_names: VecDeque<Name>,
+    last_used: Instant,
+}
+
+/// A queue's key is the first name that it had, so a new name changes nothing else in the record.
+#[derive(Default)]
+pub(super) struct Topology {
+    pub(super) exchanges: BTreeMap<Name, ExchangeDeclare<'static>>,
+    pub(super) queues: BTreeMap<Name, Queue>,
+    pub(super) bindings: BTreeSet<Binding>,
+    by_source: BTreeSet<(Name, Binding)>,
+    keys_of_later_names: BTreeMap<Name, Name>,
+    consumer_counts: BTreeMap<Name, usize>,
+    queues_after_sweep: usize,
+}
+
+impl Topology {
+    pub(super) fn key_of(&self, name: &[u8]) -> Name {
+        self.keys_of_later_names.get(name).cloned().unwrap_or_else(|| name.to_vec().into())
+    }
+
+    /// The name that the broker now knows a queue by, if that has changed.
+    #[inline]
+    pub(super) fn renamed(&self, name: &[u8]) -> Option<&Name> {
+        if self.keys_of_later_names.is_empty() {
+            return None;
+        }
+        self.queues
+            .get(self.keys_of_later_names.get(name).map_or(name, Name::as_bytes))?
+            .later_names
+            .back()
+    }
+
+    pub(super) fn current_name<'a>(&'a self, key: &'a Name) -> &'a Name {
+        self.renamed(key).unwrap_or(key)
+    }
+
+    pub(super) fn rename(&mut self, key: &Name, name: Name) {
+        let Some(queue) = self.queues.get_mut(key) else { return };
+        if queue.later_names.len() == RECENT_NAMES {
+            queue.later_names.pop_front().map(|oldest| self.keys_of_later_names.remove(&oldest));
+        }
+        queue.later_names.push_back(name.clone());
+        self.keys_of_later_names.insert(name, key.clone());
+    }
+
+    /// A no-wait declaration may yet be refused, so it does not replace one that is known to work.
+    pub(super) fn declare_exchange(&mut self, declare: ExchangeDeclare<'static>) {
+        let is_known = self.exchanges.contains_key(&declare.exchange);
+        if !(declare.passive || declare.no_wait && is_known) {
+            self.exchanges.insert(declare.exchange.clone(), declare.no_wait(false));
+        }
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        key: Name,
+        declare: QueueDeclare<'static>,
+        now: Instant,
+    ) {
+        match self.queues.get_mut(&key) {
+            Some(queue) if declare.passive || declare.no_wait || queue.declare.queue.is_empty() => {
+                queue.last_used = now
+            }
+            _ if declare.passive || key.is_empty() => {}
+            _ => {
+                self.queues.insert(
+                    key,
+                    Queue {
+                        declare: declare.no_wait(false),
+                        later_names: VecDeque::new(),
+                        last_used: now,
+                    },
+                );
+                if self.queues.len() > 2 * self.queues_after_sweep {
+                    self.forget_expired(now);
+                }
+            }
+        }
+    }
+
+    /// Forgets the queues that have gone unused here for as long as their `x-expires`.
+    pub(super) fn forget_expired(&mut self, now: Instant) {
+        let has_expired = |(key, queue): &(&Name, &Queue)| {
+            let idle = queue.declare.arguments.get("x-expires").and_then(|millis| millis.as_int());
+            !self.consumer_counts.contains_key(*key)
+                && idle.is_some_and(|idle| queue.last_used + Duration::from_millis(idle) <= now)
+        };
+        for key in
+            Vec::from_iter(self.queues.iter().filter(has_expired).map(|(key, _)| key.clone()))
+        {
+            self.delete_queue(&key);
+        }
+        self.queues_after_sweep = self.queues.len();
+    }
+
+    pub(super) fn note_use(&mut self, key: &Name, now: Instant) {
+        if let Some(queue) = self.queues.get_mut(key) {
+            queue.last_used = now;
+        }
+    }
+
+    pub(super) fn add_consumer(&mut self, key: &Name) {
+        *self.consumer_counts.entry(key.clone()).or_default() += 1;
+    }
+
+    pub(super) fn remove_consumer(&mut self, key: &Name, now: Instant) {
+        match self.consumer_counts.get_mut(key) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                self.consumer_counts.remove(key);
+                self.note_use(key, now);
+                if self.queues.get(key).is_some_and(|queue| queue.declare.auto_delete) {
+                    self.delete_queue(key);
+                }
+            }
+        }
+    }
+
+    /// Forgets a queue's declaration, and leaves its bindings.
+    pub(super) fn forget_queue(&mut self, key: &Name) {
+        for name in self.queues.remove(key).into_iter().flat_map(|queue| queue.later_names) {
+            self.keys_of_later_names.remove(&name);
+        }
+    }
+
+    pub(super) fn delete_queue(&mut self, key: &Name) {
+        self.forget_queue(key);
+        self.unbind(self.bindings_to(Target::Queue, key));
+    }
+
+    pub(super) fn delete_exchange(&mut self, name: &Name) {
+        let bindings = self.remove_exchange(name);
+        self.unbind(bindings);
+    }
+
+    pub(super) fn bind(&mut self, binding: Binding) {
+        self.by_source.insert((binding.source.clone(), binding.clone()));
+        self.bindings.insert(binding);
+    }
+
+    /// Removes bindings, and the auto-delete exchanges that fall with them.
+    pub(super) fn unbind(&mut self, mut bindings: Vec<Binding>) {
+        while let Some(binding) = bindings.pop() {
+            let source = binding.source.clone();
+            if self.forget_binding(binding)
+                && self.exchanges.get(&source).is_some_and(|exchange| exchange.auto_delete)
+                && self.bindings_from(&source).next().is_none()
+            {
+                bindings.extend(self.remove_exchange(&source));
+            }
+        }
+    }
+
+    pub(super) fn forget_binding(&mut self, binding: Binding) -> bool {
+        self.bindings.remove(&binding) && self.by_source.remove(&(binding.source.clone(), binding))
+    }
+
+    /// Gives the bindings that go with it.
+    fn remove_exchange(&mut self, name: &Name) -> Vec<Binding> {
+        self.exchanges.remove(name);
+        let mut bindings = self.bindings_to(Target::Exchange, name);
+        bindings.extend(self.bindings_from(name).cloned());
+        bindings
+    }
+
+    pub(super) fn bindings_to(&self, target: Target, destination: &Name) -> Vec<Binding> {
+        let first = Binding { target, destination: destination.clone(), ..Binding::default() };
+        let is_to =
+            |binding: &&Binding| binding.target == target && binding.destination == *destination;
+        self.bindings.range(first..).take_while(is_to).cloned().collect()
+    }
+
+    fn bindings_from<'a>(&'a self, source: &'a Name) -> impl Iterator<Item = &'a Binding> {
+        let from = self.by_source.range((source.clone(), Binding::default())..);
+        from.take_while(move |entry| entry.0 == *source).map(|entry| &entry.1)
+    }
+
+    /// The request that makes a binding again.
+    pub(super) fn rebind<'a>(&'a self, binding: &'a Binding) -> Method<'a> {
+        let Binding { destination, source, routing_key, .. } = binding;
+        let arguments = TableRef::decode(&binding.arguments).unwrap_or_default();
+        match binding.target {
+            Target::Exchange => {
+                ExchangeBind::new(destination, source, routing_key).arguments(arguments).into()
+            }
+            Target::Queue => QueueBind::new(self.current_name(destination), source, routing_key)
+                .arguments(arguments)
+                .into(),
+        }
+    }
+}
