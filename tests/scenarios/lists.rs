@@ -1,0 +1,194 @@
+//! Which scenarios there are, and how they become tests. One that is in no list is dead code, which
+//! the compiler reports.
+
+/// What any broker can run.
+macro_rules! portable_scenarios {
+    ($then:ident $context:tt) => {
+        $then! {
+            $context
+            connections {
+                hello_world_is_published_confirmed_and_consumed,
+                the_connection_shows_what_was_agreed,
+                a_stream_of_the_callers_own_carries_a_connection,
+                a_wrong_password_is_refused_with_403,
+                a_refused_virtual_host_is_named,
+                the_connection_goes_on_after_its_secret_is_updated,
+                a_close_reaches_every_handle_and_listener,
+                a_refusal_closes_its_channel_only_and_names_the_method,
+                a_hard_error_ends_the_connection_with_its_reason,
+                channel_numbers_are_reused_after_every_kind_of_close,
+                heartbeats_flow_while_the_application_is_busy,
+            }
+            topology {
+                direct_fanout_and_topic_exchanges_route_by_their_rules,
+                a_headers_exchange_routes_by_the_bindings_arguments,
+                bindings_route_until_they_are_undone,
+                an_alternate_exchange_takes_the_unroutable,
+                declare_purge_and_delete_count_messages,
+                conflicting_requests_are_refused_with_their_codes,
+                no_wait_requests_take_effect_or_close_the_channel,
+                expired_rejected_and_overflowing_messages_are_dead_lettered,
+                a_full_queue_nacks_only_what_it_refuses,
+                a_priority_queue_gives_the_highest_first,
+            }
+            publishing {
+                confirmations_can_be_awaited_in_any_order,
+                small_buffers_hold_a_publisher_back_and_lose_nothing,
+                waiting_for_confirms_reports_dropped_failures_once,
+                closing_a_channel_reports_dropped_failures,
+                closing_a_connection_reports_failures_even_of_dropped_channels,
+                a_close_right_after_publishing_loses_nothing,
+                flushed_publishes_arrive_with_no_further_call,
+                only_the_unroutable_mandatory_publishes_are_returned,
+                every_listener_hears_of_a_return,
+                a_return_that_nobody_heard_is_reported_by_close,
+                nothing_succeeds_after_a_publish_to_a_missing_exchange,
+                a_publish_that_cannot_be_encoded_fails_alone,
+                transactional_publishes_take_effect_at_commit,
+                a_rolled_back_ack_can_be_made_again,
+                properties_survive_publishing_and_forwarding,
+                bodies_of_every_size_arrive_intact,
+            }
+            consuming {
+                get_takes_one_message_and_counts_the_rest,
+                each_verdict_removes_or_requeues_its_message,
+                a_dropped_delivery_stays_unsettled_until_acked_by_tag,
+                recover_delivers_each_unsettled_message_once_more,
+                a_consumer_has_a_finite_prefetch_by_default,
+                a_chosen_prefetch_holds_until_an_ack,
+                calls_are_answered_behind_a_backlog_of_no_ack_deliveries,
+                a_consumer_goes_on_after_a_timed_receive,
+                a_cancelled_consumer_gives_what_has_arrived_and_ends,
+                deleting_its_queue_ends_a_consumer_with_one_error,
+                a_consumer_ends_with_the_reason_of_its_channel,
+                a_dropped_consumer_requeues_only_what_it_never_gave_out,
+                consumers_dropped_in_mid_flow_lose_nothing,
+                the_consumer_with_the_higher_priority_is_served,
+                a_single_active_consumer_fails_over,
+            }
+            sharing {
+                a_consumer_outlives_its_channel_and_connection_handles,
+                dropping_the_last_handle_sends_everything_and_closes,
+                a_dropped_channel_is_closed,
+                concurrent_calls_on_one_channel_get_their_own_replies,
+                many_publishers_and_consumers_pass_each_message_once,
+            }
+            rpc {
+                concurrent_requests_get_their_own_replies,
+                a_late_reply_is_not_given_to_the_next_request,
+                an_unroutable_request_fails_without_waiting,
+                a_message_without_reply_to_cannot_be_answered,
+            }
+            exit {
+                exit_loses_no_publish_with_confirms,
+                exit_loses_no_publish_without_confirms,
+                exit_with_a_handle_held_loses_no_publish_with_confirms,
+                exit_with_a_handle_held_loses_no_publish_without_confirms,
+            }
+        }
+    };
+}
+
+/// What any broker can run, but not beside other tests.
+macro_rules! disruptive_scenarios {
+    ($then:ident $context:tt) => {
+        $then! {
+            $context
+            disruptions {
+                a_memory_alarm_holds_back_publishes_until_it_clears,
+                a_forced_close_ends_every_listener_with_its_reason,
+                a_forced_close_ends_every_pending_call_and_confirmation,
+                a_persistent_message_in_a_durable_queue_survives_a_restart,
+            }
+        }
+    };
+}
+
+/// What only RabbitMQ can run.
+macro_rules! rabbitmq_scenarios {
+    ($then:ident $context:tt) => {
+        $then! {
+            $context
+            queue_types {
+                a_quorum_queue_dead_letters_at_its_delivery_limit,
+                a_dropped_quorum_consumer_requeues_what_it_never_gave_out,
+                a_stream_is_read_from_the_chosen_offset,
+                consumers_that_join_a_busy_stream_miss_nothing,
+                a_dropped_stream_consumer_leaves_the_connection_open,
+            }
+            tls {
+                tls_trusts_only_the_given_authority,
+                tls_refuses_a_certificate_for_another_name,
+                tls_sends_the_server_name_unless_told_not_to,
+                tls_takes_the_callers_rustls_config,
+                tls_runs_over_a_stream_of_the_callers_own,
+                a_client_certificate_logs_in_with_external,
+                large_bodies_cross_tls_with_nothing_to_push_them,
+                a_close_right_after_a_large_publish_over_tls_loses_nothing,
+            }
+        }
+    };
+}
+
+/// Makes a broker's tests, with the given attribute on each.
+///
+/// The calling module gives `run` for the lists under `each_adapter`, whose tests are named
+/// `<adapter>::<scenario>`, and `run_disruptive` for those under `all_adapters`, where the four
+/// adapters go through each disruption together.
+macro_rules! tests {
+    (#[$attribute:meta] each_adapter: $each:tt, all_adapters: [$($all:ident),*],) => {
+        tests!(@adapter tokio $attribute, $each);
+        tests!(@adapter smol $attribute, $each);
+        tests!(@adapter async_std $attribute, $each);
+        tests!(@adapter blocking $attribute, $each);
+        mod all_adapters {
+            $($all!(on_all_adapters [$attribute]);)*
+        }
+    };
+    (@adapter $adapter:ident $attribute:meta, [$($list:ident),*]) => {
+        mod $adapter {
+            $($list!(on_one_adapter [$adapter $attribute]);)*
+        }
+    };
+}
+
+macro_rules! on_one_adapter {
+    ([$adapter:ident $attribute:meta] $($module:ident { $($name:ident,)* })*) => {$($(
+        #[test]
+        #[$attribute]
+        fn $name() {
+            super::run(test_name!($name), scenario!($adapter $module $name));
+        }
+    )*)*};
+}
+
+macro_rules! on_all_adapters {
+    ([$attribute:meta] $($module:ident { $($name:ident,)* })*) => {$($(
+        #[test]
+        #[$attribute]
+        fn $name() {
+            super::run_disruptive(test_name!($name), vec![
+                ("tokio", scenario!(tokio $module $name)),
+                ("smol", scenario!(smol $module $name)),
+                ("async_std", scenario!(async_std $module $name)),
+                ("blocking", scenario!(blocking $module $name)),
+            ]);
+        }
+    )*)*};
+}
+
+macro_rules! scenario {
+    ($adapter:ident $module:ident $name:ident) => {
+        |target| {
+            use crate::adapters::$adapter::{block_on, suite};
+            block_on(suite::$module::$name(target))
+        }
+    };
+}
+
+/// The name by which the test harness knows a test, which leaves out the crate.
+macro_rules! test_name {
+    ($name:ident) => {
+        concat!(module_path!(), "::", stringify!($name)).split_once("::").unwrap().1
+    };
+}

@@ -1,0 +1,111 @@
+//! RabbitMQ's quorum queues and streams.
+
+use amqp_sansio_adapters::StreamOffset;
+
+use super::*;
+
+pub async fn a_quorum_queue_dead_letters_at_its_delivery_limit(target: Target) {
+    let (_, channel, _) = start(&target).await;
+    let exchange = exchange(&channel, ExchangeKind::Fanout).await;
+    let mut dead = ok!(channel.consume(&bound_queue(&channel, &exchange, "").await));
+    let queue = ok!(channel
+        .declare_queue(durable_queue().quorum().delivery_limit(2).dead_letter_exchange(&exchange)));
+    fill(&channel, &queue, ["poison"]).await;
+    let mut consumer = ok!(channel.consume(&queue));
+    for _ in 0..3 {
+        receive(&mut consumer).await.requeue().unwrap();
+    }
+    let poison = receive(&mut dead).await;
+    assert_eq!(poison.header("x-first-death-reason").unwrap().as_str(), Some("delivery_limit"));
+    ok!(channel.delete_queue(&queue));
+}
+
+pub async fn a_dropped_quorum_consumer_requeues_what_it_never_gave_out(target: Target) {
+    let (_, channel, _) = start(&target).await;
+    let queue = ok!(channel.declare_queue(durable_queue().quorum()));
+    fill(&channel, &queue, 0..5).await;
+    let mut consumer = ok!(channel.consume(&queue));
+    receive(&mut consumer).await.ack().unwrap();
+    drop(consumer);
+
+    let (mut consumer, mut bodies) = (ok!(channel.consume(&queue)), Vec::new());
+    for _ in 1..5 {
+        bodies.push(receive(&mut consumer).await.text_body().to_string());
+    }
+    bodies.sort();
+    assert_eq!(bodies, ["1", "2", "3", "4"]);
+    assert_idle(&mut consumer).await;
+    ok!(channel.delete_queue(&queue));
+}
+
+async fn stream_of(channel: &Channel, messages: u32) -> Queue {
+    let stream = ok!(channel.declare_queue(QueueDeclare::new(unique("stream")).stream()));
+    fill(channel, &stream, 0..messages).await;
+    stream
+}
+
+async fn read_from(channel: &Channel, stream: &Queue, offset: StreamOffset) -> Consumer {
+    ok!(channel.consume(BasicConsume::new(stream).stream_offset(offset)))
+}
+
+pub async fn a_stream_is_read_from_the_chosen_offset(target: Target) {
+    let (_, channel, _) = start(&target).await;
+    let stream = stream_of(&channel, 10).await;
+    // Confirmed apart, it is a chunk of its own.
+    fill(&channel, &stream, [10]).await;
+    let mut consumers = Vec::new();
+    for (offset, first) in [
+        (StreamOffset::First, 0),
+        (StreamOffset::Timestamp(1), 0),
+        (StreamOffset::Offset(7), 7),
+        (StreamOffset::Last, 10),
+        (StreamOffset::Next, 11),
+    ] {
+        consumers.push((read_from(&channel, &stream, offset).await, offset, first));
+    }
+    fill(&channel, &stream, [11]).await;
+    for (consumer, start, first) in &mut consumers {
+        for offset in *first..=11 {
+            let delivery = receive(consumer).await;
+            assert_eq!(delivery.text_body(), offset.to_string(), "from {start:?}");
+            assert_eq!(delivery.header("x-stream-offset").unwrap().as_i64(), Some(offset));
+            delivery.ack().unwrap();
+        }
+    }
+    ok!(channel.delete_queue(&stream));
+}
+
+/// While a channel already reads a stream, a new consumer's deliveries can overtake its consume-ok.
+pub async fn consumers_that_join_a_busy_stream_miss_nothing(target: Target) {
+    let (_, channel, _) = start(&target).await;
+    let stream = stream_of(&channel, 1).await;
+    let mut consumers = Vec::new();
+    for number in 1..=100 {
+        ok!(channel.publish("", &stream, number.to_string()));
+        consumers.push(read_from(&channel, &stream, StreamOffset::First).await);
+    }
+    fill(&channel, &stream, ["last"]).await;
+    for consumer in &mut consumers {
+        assert_eq!(receive(consumer).await.text_body(), "0");
+    }
+    ok!(channel.delete_queue(&stream));
+}
+
+/// RabbitMQ 3 closes the connection if a stream's delivery is requeued.
+pub async fn a_dropped_stream_consumer_leaves_the_connection_open(target: Target) {
+    let (connection, channel, _) = start(&target).await;
+    let stream = stream_of(&channel, 600).await;
+    let mut dropped = read_from(&channel, &stream, StreamOffset::First).await;
+    receive(&mut dropped).await.ack().unwrap();
+    drop(dropped);
+
+    // This is more than one prefetch, so its acks must be heard.
+    let mut consumer = read_from(&channel, &stream, StreamOffset::First).await;
+    for offset in 0..600 {
+        let delivery = receive(&mut consumer).await;
+        assert_eq!(delivery.text_body(), offset.to_string());
+        delivery.ack().unwrap();
+    }
+    ok!(channel.delete_queue(&stream));
+    ok!(connection.close());
+}
