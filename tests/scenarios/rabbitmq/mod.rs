@@ -50,6 +50,8 @@ impl Broker for RabbitMq {
     }
 
     fn restart(&self) {
+        // RabbitMQ 3 buffers its log of declarations, and a kill would lose the newest queues.
+        script("ctl", &["eval", "catch mnesia:sync_log()."]);
         script("kill", &[]);
         script("resume", &[]);
     }
