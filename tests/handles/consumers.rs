@@ -133,7 +133,7 @@ fn a_relayed_header_may_exceed_frame_max_up_to_its_own_cap() {
 
 #[test]
 fn a_fake_delivery_shows_how_a_handler_settled_it() {
-    type Handler = fn(&Delivery) -> Result<()>;
+    type Handler = fn(&Delivery) -> Result<amqp_sansio_adapters::Settled>;
     let handlers: [(Handler, _); 3] = [
         (Delivery::ack, Verdict::Ack),
         (Delivery::requeue, Verdict::Nack { requeue: true }),

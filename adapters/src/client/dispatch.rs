@@ -87,8 +87,20 @@ impl State {
             None if self.remote_calls.is_for(delivery.tag.channel) => {
                 self.remote_calls.on_reply(delivery.message, &mut self.hub);
             }
-            None => self.give_back(&delivery),
+            // RabbitMQ lets a stream's first deliveries overtake their consume-ok.
+            None => match self.starting_inbox(delivery.tag.channel) {
+                Some(inbox) => self.inboxes.push(inbox, delivery.into_owned(), &mut self.hub),
+                None => self.give_back(&delivery),
+            },
         }
+    }
+
+    /// The inbox of the channel's oldest unanswered consume.
+    #[cold]
+    fn starting_inbox(&self, channel: ChannelId) -> Option<u64> {
+        let calls = self.calls.iter();
+        let open = calls.filter(|(id, call)| id.channel() == channel && call.answer.is_none());
+        open.filter_map(|(_, call)| call.inbox).min()
     }
 
     /// Requeues a delivery that the application will never see.

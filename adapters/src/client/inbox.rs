@@ -145,9 +145,16 @@ impl State {
         };
         state.consumers.insert(tag.to_vec(), key);
         inbox.tag = Some(tag.to_vec().into());
+        // What came before the tag was known may be left over from a cancelled consumer.
+        self.inboxes.backlog -= inbox.backlog();
+        let (own, strays) =
+            inbox.deliveries.drain(..).partition(|early| early.consumer_tag() == tag);
+        inbox.deliveries = own;
+        self.inboxes.backlog += inbox.backlog();
         if inbox.is_dropped {
             self.drop_consumer(key);
         }
+        strays.iter().for_each(|stray| self.give_back(stray));
     }
 
     pub(super) fn end_consumer(&mut self, channel: ChannelId, tag: &[u8], end: ConsumerEnd) {

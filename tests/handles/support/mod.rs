@@ -33,7 +33,7 @@ pub const PIPE: usize = 16 * KIB;
 
 /// Every test's options start here.
 pub fn options_for(uri: &str) -> Options {
-    Options::new(uri).unwrap()
+    Options::new(uri).unwrap().recovery(amqp_sansio_adapters::Policy::off())
 }
 
 /// With no heartbeats, since a scripted peer sends none.
