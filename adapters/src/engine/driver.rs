@@ -236,6 +236,7 @@ impl<M: Machine> Run for Engine<M> {
         }
         let now = self.shared.now();
         self.shared.with(|machine| {
+            machine.receive(&[], now);
             machine.set_transport_error(Some(Error::DriverStopped));
             machine.abort();
             machine.receive(&[], now);

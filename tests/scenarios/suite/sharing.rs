@@ -99,7 +99,7 @@ pub async fn many_publishers_and_consumers_pass_each_message_once(target: Target
     for consumer in consumers {
         let (consumer, deliveries) = consumer.await;
         // They are settled away from the task that received them.
-        deliveries.iter().try_for_each(Delivery::ack).unwrap();
+        deliveries.iter().try_for_each(|delivery| delivery.ack().map(drop)).unwrap();
         finished.push(consumer);
     }
     for consumer in finished {
