@@ -95,3 +95,18 @@ pub use wire::{
     Array, Decimal, ExchangeKind, Method, MethodKind, Overflow, Properties, PropertiesRef,
     ReplyCode, Secret, Side, StreamOffset, Table, TableRef, Text, TextRef, ToField, Value, method,
 };
+
+/// Compiles the manual's snippets.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/client.md")]
+    struct Client;
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
+    #[doc = include_str!("../docs/event-loop.md")]
+    struct EventLoop;
+    #[doc = include_str!("../docs/server.md")]
+    struct Server;
+}
