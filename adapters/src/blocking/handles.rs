@@ -199,7 +199,11 @@ impl Consumer {
     /// Blocks on [`crate::Consumer::recv_timeout`].
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
-        let next = wait(self.0.shared(), self.0.next_within(timeout))?;
+        if let Some(delivery) = self.0.next_taken() {
+            return Ok(Some(delivery));
+        }
+        let (shared, next) = self.0.next_within(timeout);
+        let next = wait(shared, next)?;
         self.0.hand_over(next)
     }
 

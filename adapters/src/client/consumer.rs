@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -41,6 +42,7 @@ impl Channel {
             channel: self.clone(),
             key,
             tag,
+            taken: VecDeque::new(),
             ticket: Ticket::default(),
             has_ended: false,
         };
@@ -70,7 +72,7 @@ impl Channel {
             self.ack(fetched.tag)?;
             fetched.needs_ack = false;
         }
-        Ok(Some(Delivery::new(fetched, Some(remaining), self.clone())))
+        Ok(Some(Delivery::new(fetched, Some(remaining), self)))
     }
 }
 
@@ -123,6 +125,7 @@ pub struct Consumer {
     channel: Channel,
     key: u64,
     tag: Text<'static>,
+    taken: VecDeque<client::Delivery<'static>>,
     ticket: Ticket,
     has_ended: bool,
 }
@@ -138,16 +141,26 @@ impl Consumer {
     /// consumer goes on. Cancel-safe.
     #[inline]
     pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
-        let next = self.next_within(timeout).await?;
+        if let Some(delivery) = self.next_taken() {
+            return Ok(Some(delivery));
+        }
+        let next = self.next_within(timeout).1.await?;
         self.hand_over(next)
     }
 
     #[inline]
+    pub(crate) fn next_taken(&mut self) -> Option<Delivery> {
+        self.taken.pop_front().map(|delivery| Delivery::new(delivery, None, &self.channel))
+    }
+
+    /// Also gives what a blocking caller needs to wait for it.
+    #[inline]
     pub(crate) fn next_within(
-        &self,
+        &mut self,
         timeout: Duration,
-    ) -> impl Future<Output = Result<Option<client::Delivery<'static>>>> {
-        self.shared().wait((timeout, "a delivery"), |state| state.next_delivery(self.key))
+    ) -> (&super::Shared, impl Future<Output = Result<Option<client::Delivery<'static>>>>) {
+        let (shared, key, taken) = (self.channel.shared(), self.key, &mut self.taken);
+        (shared, shared.wait((timeout, "a delivery"), move |state| state.next_delivery(key, taken)))
     }
 
     pub(crate) fn shared(&self) -> &super::Shared {
@@ -160,7 +173,7 @@ impl Consumer {
         next: Option<client::Delivery<'static>>,
     ) -> Result<Option<Delivery>> {
         match next {
-            Some(delivery) => Ok(Some(Delivery::new(delivery, None, self.channel.clone()))),
+            Some(delivery) => Ok(Some(Delivery::new(delivery, None, &self.channel))),
             None if std::mem::replace(&mut self.has_ended, true) => Ok(None),
             None => match self.end_reason() {
                 Some(ConsumerEnd::CancelledByBroker) => Err(Error::ConsumerCancelled),
@@ -215,10 +228,13 @@ impl futures_core::Stream for Consumer {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Delivery>>> {
         let this = self.get_mut();
+        if let Some(delivery) = this.next_taken() {
+            return Poll::Ready(Some(Ok(delivery)));
+        }
         let (key, shared) = (this.key, this.channel.shared());
         let next =
             ready!(shared.poll(&mut this.ticket, cx.waker(), (Duration::MAX, ""), |state| {
-                state.next_delivery(key)
+                state.next_delivery(key, &mut this.taken)
             }));
         Poll::Ready(next.and_then(|next| this.hand_over(next)).transpose())
     }
@@ -228,7 +244,7 @@ impl Drop for Consumer {
     fn drop(&mut self) {
         self.channel.shared().with(|state| {
             state.hub.leave(&mut self.ticket);
-            state.drop_consumer(self.key);
+            state.drop_consumer(self.key, self.taken.len());
         });
     }
 }

@@ -56,6 +56,7 @@ pub struct Delivery {
 }
 
 enum Settler {
+    None,
     Channel(Channel),
     Probe(SettlementProbe),
 }
@@ -76,9 +77,11 @@ impl Delivery {
     pub(super) fn new(
         inner: client::Delivery<'static>,
         remaining: Option<u32>,
-        channel: Channel,
+        channel: &Channel,
     ) -> Self {
-        Self { inner, remaining, settler: Settler::Channel(channel) }
+        let settler =
+            if inner.needs_ack { Settler::Channel(channel.clone()) } else { Settler::None };
+        Self { inner, remaining, settler }
     }
 
     /// Makes a delivery with no broker, to test a handler.
@@ -128,7 +131,7 @@ impl Delivery {
     #[inline]
     pub fn settle(&self, verdict: Verdict) -> Result<Settled> {
         match &self.settler {
-            _ if !self.inner.needs_ack => Ok(Settled::Sent),
+            Settler::None => Ok(Settled::Sent),
             Settler::Channel(channel) => channel.settle(self.tag(), verdict),
             Settler::Probe(probe) => {
                 probe.0.set(verdict).map(|()| Settled::Sent).map_err(|_| unknown(self.tag()))

@@ -12,6 +12,9 @@ use super::state::State;
 use crate::Error;
 use crate::engine::{Hub, Step, Topic};
 
+/// How many batches a full receive buffer is taken in.
+const BATCHES: usize = 8;
+
 pub(super) struct Inbox {
     channel: ChannelId,
     /// Known once the broker has started the consumer.
@@ -39,6 +42,12 @@ fn weight(delivery: &Delivery<'_>) -> usize {
 }
 
 impl Inbox {
+    #[inline]
+    fn pop(&mut self, backlog: &mut usize) -> Option<Delivery<'static>> {
+        *backlog -= self.deliveries.get(self.prefetch).map_or(0, weight);
+        self.deliveries.pop_front()
+    }
+
     fn backlog(&self) -> usize {
         self.deliveries.iter().skip(self.prefetch).map(weight).sum()
     }
@@ -112,28 +121,40 @@ impl Inboxes {
 
 impl State {
     /// The consumer's next delivery, or `None` once it has ended and has no more.
+    ///
+    /// Nothing can void a delivery that needs no ack, so a batch of those that follow moves into
+    /// `taken`, to be had without the lock.
     #[inline]
-    pub(super) fn next_delivery(&mut self, key: u64) -> Step<Option<Delivery<'static>>> {
+    pub(super) fn next_delivery(
+        &mut self,
+        key: u64,
+        taken: &mut VecDeque<Delivery<'static>>,
+    ) -> Step<Option<Delivery<'static>>> {
         let Some(inbox) = self.inboxes.by_key.get_mut(&key) else { return Step::Done(Ok(None)) };
-        if let Some(first_beyond_prefetch) = inbox.deliveries.get(inbox.prefetch) {
-            self.inboxes.backlog -= weight(first_beyond_prefetch);
+        let backlog = &mut self.inboxes.backlog;
+        let next = inbox.pop(backlog);
+        if next.as_ref().is_some_and(|delivery| !delivery.needs_ack) {
+            let floor = backlog.saturating_sub(self.settings.receive_buffer / BATCHES);
+            while *backlog > floor
+                && inbox.deliveries.front().is_some_and(|delivery| !delivery.needs_ack)
+                && inbox.prefetch == 0
+            {
+                taken.extend(inbox.pop(backlog));
+            }
+        }
+        if self.hub.is_reading_paused() {
             let resume_at = self.settings.receive_buffer.min(self.settings.max_backlog) / 2;
             let has_left_stall =
-                self.hub.is_input_awaited() && self.inboxes.backlog < self.settings.max_backlog;
-            if self.hub.is_reading_paused() && (self.inboxes.backlog <= resume_at || has_left_stall)
-            {
+                self.hub.is_input_awaited() && *backlog < self.settings.max_backlog;
+            // With nothing left here, other consumers may hold the backlog between the two marks.
+            if *backlog <= resume_at || has_left_stall || next.is_none() {
                 self.hub.nudge_driver();
             }
         }
-        match inbox.deliveries.pop_front() {
-            None if inbox.end.is_none() => {
-                // Other consumers may hold the backlog between the marks, where nobody else would resume.
-                if self.hub.is_reading_paused() {
-                    self.hub.nudge_driver();
-                }
-                Step::Wait(Topic::Inbox(key))
-            }
-            next => Step::Done(Ok(next)),
+        if next.is_none() && inbox.end.is_none() {
+            Step::Wait(Topic::Inbox(key))
+        } else {
+            Step::Done(Ok(next))
         }
     }
 
@@ -152,7 +173,7 @@ impl State {
         inbox.deliveries = own;
         self.inboxes.backlog += inbox.backlog();
         if inbox.is_dropped {
-            self.drop_consumer(key);
+            self.drop_consumer(key, 0);
         }
         strays.iter().for_each(|stray| self.give_back(stray));
     }
@@ -168,7 +189,7 @@ impl State {
         self.hub.wake(Topic::Channel(channel));
         self.hub.wake(Topic::Inbox(key));
         if inbox.is_dropped {
-            self.drop_consumer(key);
+            self.drop_consumer(key, 0);
         }
     }
 
@@ -205,12 +226,12 @@ impl State {
 
     /// Cancels a consumer whose handle is gone. What it never saw is requeued once it has ended,
     /// since before that the broker would only deliver it here again.
-    pub(super) fn drop_consumer(&mut self, key: u64) {
+    pub(super) fn drop_consumer(&mut self, key: u64, taken: usize) {
         let Some(inbox) = self.inboxes.by_key.get_mut(&key) else { return };
         // Nobody will take these, so they must not hold up the cancel's reply.
         self.inboxes.backlog -= inbox.backlog();
         (inbox.is_dropped, inbox.prefetch) = (true, usize::MAX);
-        let lost = inbox.deliveries.len();
+        let lost = inbox.deliveries.len() + taken;
         inbox.deliveries.retain(|delivery| delivery.needs_ack);
         if let lost @ 1.. = lost - inbox.deliveries.len() {
             tracing::warn!(channel = %inbox.channel, lost, "a no-ack consumer was dropped with deliveries unread");
