@@ -73,6 +73,13 @@ macro_rules! methods {
             impl $(<$life>)? Encode for $name $(<$life>)? {
                 #[inline(always)]
                 fn encode(&self, sink: &mut impl Sink) {
+                    self.write(sink);
+                }
+            }
+
+            impl $(<$life>)? $name $(<$life>)? {
+                #[inline(always)]
+                fn write(&self, sink: &mut (impl Sink + ?Sized)) {
                     sink.u32("", &($class << 16 | $method));
                     $($(sink.$reserved_before("", &Default::default());)*)?
                     $(sink.$kind(stringify!($field), &self.$field);)*
@@ -143,11 +150,18 @@ macro_rules! methods {
             }
         }
 
+        impl Method<'_> {
+            /// One copy of all the encoders serves every sink, which keeps programs small.
+            fn encode_any(&self, sink: &mut dyn Sink) {
+                match self {
+                    $(Self::$name(method) => method.write(sink),)*
+                }
+            }
+        }
+
         impl Encode for Method<'_> {
             fn encode(&self, sink: &mut impl Sink) {
-                match self {
-                    $(Self::$name(method) => method.encode(sink),)*
-                }
+                self.encode_any(sink);
             }
         }
 
