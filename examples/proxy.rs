@@ -1,23 +1,34 @@
 //! Relays each client to an upstream broker, under that client's own credentials and virtual host.
 //!
 //! `cargo run --example proxy 127.0.0.1:5673 amqp://localhost`
+//!
+//! The broker sees every client come from the proxy's address, so a rule such as "guest only from
+//! localhost" no longer keeps anybody out.
 
 use std::collections::HashMap;
-use std::error::Error;
-use std::io::ErrorKind;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use amqp_sansio::{
-    ChannelId, Client, Connection, Instant, ReplyCode, Role, Server, ServerConfig, Table, Uri,
-    client, server,
+    ChannelId, Client, ClientConfig, Connection, Error, Fault, Instant, Limits, ReplyCode, Role,
+    Server, ServerConfig, Table, Uri, client, server,
 };
-use tokio::io::Interest;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, sleep_until, timeout};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
 /// One side is not read while the other has this much unwritten.
 const BACKLOG: usize = 256 << 10;
+/// For the broker to answer TCP, and again AMQP. Both fit in the client's 10 s handshake.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+static ORIGIN: LazyLock<tokio::time::Instant> = LazyLock::new(tokio::time::Instant::now);
+
+fn now() -> Instant {
+    ORIGIN.elapsed().into()
+}
 
 #[tokio::main]
 async fn main() -> Result {
@@ -32,212 +43,169 @@ async fn main() -> Result {
     println!("listening on {}", listener.local_addr()?);
     loop {
         let Ok((socket, peer)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            sleep(Duration::from_millis(100)).await;
             continue;
         };
         let serving = serve(socket, upstream.clone());
-        tokio::spawn(
-            async move { serving.await.inspect_err(|error| eprintln!("{peer}: {error}")) },
-        );
+        tokio::spawn(async move { serving.await.inspect_err(|e| eprintln!("{peer}: {e}")) });
     }
 }
 
 async fn serve(socket: TcpStream, mut uri: Uri) -> Result {
+    // BACKLOG bounds the output instead, since a message that has been read cannot be refused.
+    let limits = Limits::new().max_output(usize::MAX);
     // A client's close is answered only once the broker has answered it.
-    let server = Server::new(&ServerConfig::new().defer_closes(true), Instant::ZERO)?;
-    let mut down = Leg::new(socket, server, std::time::Instant::now())?;
-    let mut buffer = vec![0; 128 << 10];
+    let config = ServerConfig::new().defer_closes(true).limits(limits);
+    let mut down = Leg::new(socket, Server::new(&config, now())?)?;
 
-    // The broker will judge the credentials, once the virtual host is known too.
-    let mut has_virtual_host = false;
-    while !has_virtual_host {
-        let mut input = down.read(&mut buffer, true);
-        while let Ok(Some(event)) = down.core.receive(&mut input, down.now()) {
-            match event {
-                server::Event::Login(login) => match login.credentials() {
-                    Some(given) => {
-                        uri.config =
-                            uri.config.credentials(given.username, given.password.expose());
-                        down.core.accept_login()?;
-                    }
-                    None => down.core.refuse_login("malformed credentials", down.now())?,
-                },
-                server::Event::VirtualHost(name) => {
-                    (uri.config.virtual_host, has_virtual_host) = (name.into_owned(), true)
-                }
-                _ => {}
+    uri.config = uri.config.limits(limits).handshake_timeout(PATIENCE);
+    if greet(&mut down, &mut uri.config).await {
+        match dial(&uri).await {
+            Ok(up) => relay(&mut down, up).await,
+            Err(error) => hang_up(&mut down.core, "cannot reach the broker", &error),
+        }
+    }
+    while !down.core.is_finished() {
+        down.step(true).await;
+        down.events(|_, _| {});
+    }
+    down.core.failure().map_or(Ok(()), |error| Err(error.clone().into()))
+}
+
+/// Learns who the client is. Any login is let by: the broker judges it, with the virtual host.
+async fn greet(down: &mut Leg<server::ServerRole>, config: &mut ClientConfig) -> bool {
+    let mut is_known = false;
+    while !is_known && !down.core.is_finished() {
+        down.step(true).await;
+        down.events(|server, event| match event {
+            server::Event::Login(login) => {
+                let Some(given) = login.credentials() else {
+                    return drop(server.refuse_login("malformed credentials", now()));
+                };
+                config.username = given.username.into_owned();
+                config.password = given.password.into_owned();
+                config.properties = Table::from(server.peer_properties()).into_owned();
+                let _ = server.accept_login();
             }
-        }
-        if !down.write() {
-            return down.outcome();
-        }
-        if !has_virtual_host {
-            down.wait(true).await;
-        }
+            server::Event::VirtualHost(name) => {
+                (config.virtual_host, is_known) = (name.into_owned(), true)
+            }
+            _ => {}
+        });
     }
-    uri.config.properties = Table::from(down.core.peer_properties()).into_owned();
+    is_known
+}
 
-    let dialling = tokio::time::timeout(
-        Duration::from_secs(5),
-        TcpStream::connect((uri.host.as_str(), uri.port)),
-    );
-    match dialling.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-        Ok(socket) => {
-            let up = Leg::new(socket, Client::new(&uri.config, down.now())?, down.origin)?;
-            relay(&mut down, up, &mut buffer).await;
-        }
-        Err(error) => down.core.close_with(
-            ReplyCode::CONNECTION_FORCED,
-            format!("cannot reach the broker: {error}"),
-            down.now(),
-        ),
-    }
-    while down.write() {
-        down.wait(true).await;
-        let mut input = down.read(&mut buffer, true);
-        while let Ok(Some(_)) = down.core.receive(&mut input, down.now()) {}
-    }
-    down.outcome()
+async fn dial(uri: &Uri) -> Result<Leg<client::ClientRole>> {
+    let socket = timeout(PATIENCE, TcpStream::connect((uri.host.as_str(), uri.port))).await??;
+    Leg::new(socket, Client::new(&uri.config, now())?)
 }
 
 /// Passes everything on until the upstream connection has ended.
-async fn relay(
-    down: &mut Leg<server::ServerRole>,
-    mut up: Leg<client::ClientRole>,
-    buffer: &mut [u8],
-) {
-    let mut upward = HashMap::from([(ChannelId::CONNECTION, ChannelId::CONNECTION)]);
+async fn relay(down: &mut Leg<server::ServerRole>, mut up: Leg<client::ClientRole>) {
+    const CONNECTION: ChannelId = ChannelId::CONNECTION;
+    let mut upward = HashMap::from([(CONNECTION, CONNECTION)]);
     let mut downward = upward.clone();
-    loop {
-        // An upstream that has just finished gets one more round, to pass its last events on.
-        let is_last_round = !up.write();
-        down.write();
+    while !up.core.is_finished() {
         let (read_down, read_up) = (up.core.buffered() < BACKLOG, down.core.buffered() < BACKLOG);
-        if !is_last_round {
-            tokio::select! { () = down.wait(read_down) => {}, () = up.wait(read_up) => {} }
-        }
-        let now = down.now();
+        tokio::select! { () = down.step(read_down) => {}, () = up.step(read_up) => {} }
+        let now = now();
 
-        let mut input = up.read(buffer, read_up);
-        while let Ok(Some(event)) = up.core.receive(&mut input, now) {
-            let closed = if let client::Event::ChannelClosed { channel, .. } = event {
-                Some(channel)
-            } else {
-                None
-            };
-            if event == client::Event::Opened {
-                let _ = down.core.accept_virtual_host();
-            } else if let Some((channel, command)) = event.into_command() {
-                let relayed = down.core.relay(downward[&channel], &command, now);
-                give_up_on(relayed, &mut down.core, now);
+        down.events(|server, event| {
+            if let server::Event::ChannelOpened(channel) = event {
+                let opened = up.core.open_channel().map(|opened| {
+                    upward.insert(channel, opened);
+                    downward.insert(opened, channel);
+                });
+                check(opened, server);
+            } else if let Some((channel, command)) = event.into_command()
+                && let Some(&channel) = upward.get(&channel)
+            {
+                check(up.core.relay(channel, &command, now), server);
             }
-            closed.and_then(|channel| upward.remove(&downward.remove(&channel)?));
-        }
-        match up.core.failure().map(|error| (error.close_reason(), error)) {
-            Some((Some(reason), _)) => drop(down.core.relay(
-                ChannelId::CONNECTION,
-                &reason.to_command(ChannelId::CONNECTION),
-                now,
-            )),
-            Some((None, error)) => down.core.close_with(
-                ReplyCode::CONNECTION_FORCED,
-                format!("upstream: {error}"),
-                now,
-            ),
-            None => {}
+        });
+        if let Some(error) = down.core.failure() {
+            hang_up(&mut up.core, "lost the client", error);
         }
 
-        let mut input = down.read(buffer, read_down);
-        while let Ok(Some(event)) = down.core.receive(&mut input, now) {
-            let relayed = if let server::Event::ChannelOpened(channel) = event {
-                up.core.open_channel().map(|opened| {
-                    drop((upward.insert(channel, opened), downward.insert(opened, channel)))
-                })
-            } else {
-                let command = event
-                    .into_command()
-                    .and_then(|(channel, command)| Some((*upward.get(&channel)?, command)));
-                command.map_or(Ok(()), |(channel, command)| up.core.relay(channel, &command, now))
-            };
-            give_up_on(relayed, &mut down.core, now);
-        }
-        if down.core.failure().is_some() {
-            up.core.close(now);
-        }
-        if is_last_round {
-            return;
+        up.events(|_, event| {
+            let is_last = matches!(event, client::Event::ChannelClosed { .. });
+            if let client::Event::Opened = event {
+                check(down.core.accept_virtual_host(), &mut down.core);
+            } else if let Some((channel, command)) = event.into_command() {
+                check(down.core.relay(downward[&channel], &command, now), &mut down.core);
+                if is_last && let Some(channel) = downward.remove(&channel) {
+                    upward.remove(&channel);
+                }
+            }
+        });
+        match up.core.failure() {
+            Some(Error::ConnectionClosed(reason)) => {
+                let _ = down.core.relay(CONNECTION, &reason.to_command(CONNECTION), now);
+            }
+            Some(error) => hang_up(&mut down.core, "lost the broker", error),
+            None => {}
         }
     }
 }
 
 /// A command for something that is closing is moot. Any other that fails cannot just be skipped.
-fn give_up_on(
-    relayed: std::result::Result<(), amqp_sansio::Error>,
-    server: &mut Server,
-    now: Instant,
-) {
-    use amqp_sansio::{Error, Fault};
-    match relayed {
-        Err(Error::Misuse(Fault::ChannelNotOpen(_))) => {}
-        Err(error @ (Error::Misuse(_) | Error::Full(_))) => {
-            server.close_with(ReplyCode::INTERNAL_ERROR, format!("cannot relay: {error}"), now)
-        }
-        _ => {}
-    }
+fn check(relayed: Result<(), Error>, server: &mut Server) {
+    let fault = match relayed {
+        Err(Error::Misuse(Fault::ChannelNotOpen(_))) => return,
+        Err(Error::Misuse(fault)) => fault,
+        Err(Error::Full(limit)) => Fault::Exceeded(limit),
+        _ => return,
+    };
+    server.close_with(fault.code(), format!("cannot relay: {fault}"), now());
 }
 
-/// A socket and its state machine.
+fn hang_up(core: &mut Connection<impl Role>, what: &str, why: &dyn std::fmt::Display) {
+    core.close_with(ReplyCode::CONNECTION_FORCED, format!("{what}: {why}"), now());
+}
+
+/// A socket and its state machine. Failures stay in the core, so calls here ignore theirs.
 struct Leg<R: Role> {
     socket: TcpStream,
     core: Connection<R>,
-    origin: std::time::Instant,
+    input: Vec<u8>,
 }
 
 impl<R: Role> Leg<R> {
-    fn new(socket: TcpStream, core: Connection<R>, origin: std::time::Instant) -> Result<Self> {
+    fn new(socket: TcpStream, core: Connection<R>) -> Result<Self> {
         socket.set_nodelay(true)?;
-        Ok(Self { socket, core, origin })
+        Ok(Self { socket, core, input: Vec::with_capacity(128 << 10) })
     }
 
-    fn now(&self) -> Instant {
-        self.origin.elapsed().into()
-    }
-
-    /// Waits for the socket or the deadline.
-    async fn wait(&self, may_read: bool) {
-        let sleep = self.core.deadline().map_or(Duration::MAX, |at| at - self.now());
+    /// One read, one write or one timeout, whichever comes first. Cancel-safe.
+    async fn step(&mut self, may_read: bool) {
+        let Self { socket, core, input } = self;
+        let (mut reader, mut writer) = socket.split();
+        core.pause_input(!may_read, now());
+        let deadline = core.deadline().map(|at| *ORIGIN + (at - Instant::ZERO));
+        let (may_read, unwritten) = (may_read && !core.is_finished(), core.output().len());
         tokio::select! {
-            _ = self.socket.ready(Interest::READABLE), if may_read && !self.core.is_finished() => {}
-            _ = self.socket.ready(Interest::WRITABLE), if self.core.has_output() => {}
-            () = tokio::time::sleep(sleep) => {}
+            read = reader.read_buf(input), if may_read => if !matches!(read, Ok(1..)) {
+                let _ = core.handle_eof();
+            },
+            written = writer.write(core.output()), if unwritten > 0 => match written {
+                Ok(count) => core.advance_output(count),
+                // The peer may have said why it went, so read to the end.
+                Err(_) if may_read => core.advance_output(unwritten),
+                Err(_) => drop(core.handle_eof()),
+            },
+            () = sleep_until(deadline.unwrap_or(*ORIGIN)), if deadline.is_some() => {
+                let _ = core.handle_timeout(now());
+            }
+            else => std::future::pending().await,
         }
     }
 
-    fn read<'a>(&mut self, buffer: &'a mut [u8], may_read: bool) -> &'a [u8] {
-        self.core.pause_input(!may_read, self.now());
-        let read =
-            if may_read { self.socket.try_read(buffer) } else { Err(ErrorKind::WouldBlock.into()) };
-        match read {
-            Ok(read @ 1..) => return &buffer[..read],
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            // Failures stay in the core, which gives them again.
-            _ => drop(self.core.handle_eof()),
+    fn events(&mut self, mut handle: impl FnMut(&mut Connection<R>, R::Event<'_>)) {
+        let (mut input, now) = (&self.input[..], now());
+        while let Ok(Some(event)) = self.core.receive(&mut input, now) {
+            handle(&mut self.core, event);
         }
-        &[]
-    }
-
-    /// Tells whether the connection goes on.
-    fn write(&mut self) -> bool {
-        let _ = self.core.handle_timeout(self.now());
-        while self.core.has_output()
-            && let Ok(written) = self.socket.try_write(self.core.output())
-        {
-            self.core.advance_output(written);
-        }
-        !self.core.is_finished()
-    }
-
-    fn outcome(&self) -> Result {
-        self.core.failure().map_or(Ok(()), |error| Err(error.clone().into()))
+        self.input.clear();
     }
 }
