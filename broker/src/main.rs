@@ -67,6 +67,8 @@ fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
         .with_max_level(level)
         .with_target(false)
         .with_writer(std::io::stderr)
+        // Reporting that the log's pipe has closed would panic, on the broker's thread.
+        .log_internal_errors(false)
         .init();
 
     let (stop, stopped) = std::sync::mpsc::channel();

@@ -38,9 +38,13 @@ impl Authority {
         Self { client_certificate: issue("client", "client.test"), directory }
     }
 
+    pub fn path(&self, file: &str) -> std::path::PathBuf {
+        self.directory.path().join(file)
+    }
+
     /// A parameter of a URI that names one of the files.
     pub fn parameter(&self, name: &str, file: &str) -> String {
-        let path = self.directory.path().join(file).into_os_string().into_encoded_bytes();
+        let path = self.path(file).into_os_string().into_encoded_bytes();
         format!("{name}={}", path.iter().map(|byte| format!("%{byte:02x}")).collect::<String>())
     }
 
@@ -50,8 +54,7 @@ impl Authority {
     }
 
     pub fn secure(&self, options: ServerOptions, asks_for_certificate: bool) -> ServerOptions {
-        let [chain, key, ca] =
-            ["server.pem", "server.key", "ca.pem"].map(|file| self.directory.path().join(file));
+        let [chain, key, ca] = ["server.pem", "server.key", "ca.pem"].map(|file| self.path(file));
         options.tls_files(chain, key, asks_for_certificate.then_some(&*ca)).unwrap()
     }
 }
