@@ -46,7 +46,7 @@ pub async fn compare() {
         let proxy = Program::start(command.args(["127.0.0.1:0", &url]));
         let config = url.parse::<Uri>().unwrap().config;
         let proxied = Options::new(&format!("amqp://{}", proxy.address)).unwrap();
-        let sides = [("proxied", &proxied.configure(|_| config)), ("direct", &direct)];
+        let sides = [("proxied", &proxied.configure(|_| config.clone())), ("direct", &direct)];
         side_by_side(&format!("one queue of {name}"), Work::Queue, sides).await;
     }
 }

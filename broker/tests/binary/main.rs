@@ -37,7 +37,7 @@ fn finish(arguments: &[&str]) -> (Option<i32>, String) {
 }
 
 fn log_in(broker: &Program, login: &str, vhost: &str) -> Result<blocking::Connection> {
-    blocking::connect(format!("amqp://{login}@{}/{vhost}", broker.address))
+    blocking::connect(options_for(&format!("amqp://{login}@{}/{vhost}", broker.address)))
 }
 
 fn guest(broker: &Program) -> Result<blocking::Connection> {
@@ -236,7 +236,7 @@ fn a_signal_stops_it_cleanly_and_clients_get_320() {
             let mut broker = authority.as_ref().map_or_else(|| start(&[]), |a| start_tls(a, &[]));
             let plain = format!("amqp://{}", broker.address);
             let uri = authority.as_ref().map_or(plain, |a| a.uri(&broker.address));
-            let clients = [(); 3].map(|()| blocking::connect(&uri).unwrap());
+            let clients = [(); 3].map(|()| blocking::connect(options_for(&uri)).unwrap());
             let _silent = std::net::TcpStream::connect(&broker.address).unwrap();
 
             let kill = format!("kill -{signal} {}", broker.child.id());
