@@ -132,6 +132,7 @@ impl Driver {
             unreported: 0,
             has_news: false,
             timer: None,
+            has_opened: false,
             runtime_gone,
         }));
         Self { exit_key: is_dialled.then(|| exit::register(&engine)), engine }
@@ -187,6 +188,7 @@ struct Engine<M> {
     /// The link has come up or gone down since the machine's plan was made.
     has_news: bool,
     timer: Option<(Instant, BoxFuture<()>)>,
+    has_opened: bool,
     runtime_gone: Option<Arc<AtomicBool>>,
 }
 
@@ -313,7 +315,7 @@ impl<M: Machine> Engine<M> {
     fn exchange(&mut self, input: &[u8], judge_time: bool, commands: &Waker) -> Plan {
         let now = self.shared.now();
         let (batch, written) = (&mut self.batch, std::mem::take(&mut self.unreported));
-        let (armed, is_up) =
+        let (mut armed, is_up) =
             (self.timer.as_ref().map(|(at, _)| *at), matches!(self.link, Link::Up(_)));
         let mut driver = None;
         let plan = self.shared.with(|machine| {
@@ -335,6 +337,10 @@ impl<M: Machine> Engine<M> {
             if hub.reading_paused == read {
                 hub.reading_paused = !read;
                 core.pause_input(!read, now);
+            }
+            // The handshake's timer would wake an idle connection for nothing.
+            if core.is_open() && !std::mem::replace(&mut self.has_opened, true) {
+                armed = None;
             }
             let deadline =
                 [own_deadline, core.deadline(), hub.expire(now), armed].into_iter().flatten().min();
@@ -358,6 +364,7 @@ impl<M: Machine> Engine<M> {
             }
         });
         drop(driver);
+        self.timer.take_if(|_| armed.is_none());
         plan
     }
 

@@ -246,12 +246,12 @@ impl Model {
     fn touch(&mut self, id: ConnectionId) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.announce(id, &mut self.ready);
-        schedule(
-            &mut self.connection_timers,
-            &mut session.timer,
-            session.server.deadline(),
-            Timer::Connection(id),
-        );
+        let deadline = session.server.deadline();
+        // It seldom moves, and the handshake's would wake an idle connection for nothing.
+        if let Some(old) = session.timer.take_if(|at| Some(*at) != deadline) {
+            self.connection_timers.remove(&(old, Timer::Connection(id)));
+        }
+        schedule(&mut self.connection_timers, &mut session.timer, deadline, Timer::Connection(id));
     }
 
     /// Delivers, expires and dead-letters until nothing more moves.
