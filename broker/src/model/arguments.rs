@@ -18,6 +18,16 @@ const UNSUPPORTED: [&str; 5] = [
     "x-stream-filter-size-bytes",
 ];
 
+/// RabbitMQ refuses these on the other type of queue.
+const ONLY_CLASSIC: [&str; 4] =
+    ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
+const ONLY_QUORUM: [&str; 4] = [
+    "x-dead-letter-strategy",
+    "x-max-in-memory-length",
+    "x-max-in-memory-bytes",
+    "x-quorum-initial-group-size",
+];
+
 #[derive(Clone)]
 pub(super) struct QueueArguments {
     pub(super) is_quorum: bool,
@@ -30,6 +40,9 @@ pub(super) struct QueueArguments {
     pub(super) dead_letter_exchange: Option<Name>,
     pub(super) dead_letter_routing_key: Option<Name>,
     pub(super) single_active_consumer: Option<bool>,
+    /// These change nothing in memory, but a redeclaration must repeat them.
+    queue_mode: Option<&'static str>,
+    queue_version: Option<u64>,
 }
 
 /// Reads the arguments of one queue, exchange or consumer.
@@ -61,12 +74,12 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn refuse_unsupported(&self, keys: &[&str]) -> Outcome {
+        self.refuse_any(keys, "the test broker does not support it")
+    }
+
+    fn refuse_any(&self, keys: &[&str], why: &str) -> Outcome {
         match keys.iter().find(|key| self.0.get(key).is_some()) {
-            Some(key) => refuse!(
-                PRECONDITION_FAILED,
-                "invalid arg '{key}' for {}: the test broker does not support it",
-                self.1
-            ),
+            Some(key) => refuse!(PRECONDITION_FAILED, "invalid arg '{key}' for {}: {why}", self.1),
             None => Ok(()),
         }
     }
@@ -87,6 +100,10 @@ impl QueueArguments {
                 );
             }
         };
+        reader.refuse_any(
+            if is_quorum { &ONLY_CLASSIC } else { &ONLY_QUORUM },
+            "not for this type of queue",
+        )?;
         let arguments = Self {
             is_quorum,
             message_ttl: reader.number("x-message-ttl", 0..=MAX_TTL)?,
@@ -103,6 +120,10 @@ impl QueueArguments {
             dead_letter_exchange: reader.name("x-dead-letter-exchange")?,
             dead_letter_routing_key: reader.name("x-dead-letter-routing-key")?,
             single_active_consumer: reader.read("x-single-active-consumer", Value::as_bool)?,
+            queue_mode: reader.read("x-queue-mode", |value| {
+                ["default", "lazy"].into_iter().find(|mode| value.as_str() == Some(mode))
+            })?,
+            queue_version: reader.number("x-queue-version", 1..=2)?,
         };
         if arguments.dead_letter_routing_key.is_some() && arguments.dead_letter_exchange.is_none() {
             return refuse!(
@@ -115,7 +136,6 @@ impl QueueArguments {
             ("exclusive-owner", declare.exclusive),
             ("non-durable", !declare.durable),
             ("server-named", declare.queue.is_empty()),
-            ("x-max-priority", arguments.max_priority.is_some()),
         ];
         match unfit_for_quorum.iter().find(|(_, is_set)| is_quorum && *is_set) {
             Some((property, _)) => {
@@ -136,6 +156,7 @@ impl QueueArguments {
         }
         compare!(message_ttl, expires, max_length, max_length_bytes, overflow, max_priority);
         compare!(dead_letter_exchange, dead_letter_routing_key, single_active_consumer);
+        compare!(queue_mode, queue_version);
         Ok(())
     }
 }

@@ -4,30 +4,29 @@ use std::cmp::Reverse;
 
 use amqp_sansio::method::{BasicConsume, BasicDeliver, BasicGetOk, BasicQos};
 use amqp_sansio::server::Settlement;
-use amqp_sansio::{Message, Overflow, RequestId, Value, Verdict};
+use amqp_sansio::{Overflow, RequestId, Value, Verdict};
 
 use super::arguments::Reader;
 use super::dead_letter::Death;
-use super::queue::Entry;
+use super::queue::{Entry, Queue};
 use super::refusal::{Outcome, refuse};
 use super::session::Origin;
 use super::{ConsumerId, Model, Name, QueueId, Timer, schedule};
-
-pub(super) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 /// The unwritten output at which a connection's consumers wait, and others get their turns.
 const SEND_BUFFER: usize = 256 << 10;
 
 pub(super) struct Consumer {
-    at: Origin,
-    tag: Name,
+    pub(super) at: Origin,
+    pub(super) tag: Name,
     /// `None` for direct replies.
-    queue: Option<QueueId>,
+    pub(super) queue: Option<QueueId>,
     no_ack: bool,
     priority: i64,
     prefetch: u16,
     unsettled: usize,
-    in_rota: bool,
+    /// When its own prefetch put it out of the rota, if it has.
+    full_since: Option<u64>,
 }
 
 pub(super) struct Unsettled {
@@ -47,7 +46,8 @@ impl Model {
         if qos.global {
             channel.shared_prefetch = qos.prefetch_count;
         } else {
-            channel.consumer_prefetch = qos.prefetch_count;
+            // RabbitMQ lifts the shared limit too.
+            (channel.consumer_prefetch, channel.shared_prefetch) = (qos.prefetch_count, 0);
         }
         self.revive_channel(from);
         Ok(())
@@ -73,6 +73,9 @@ impl Model {
             }
             queue.has_exclusive_consumer = consume.exclusive;
             queue.consumers.insert(id);
+            if queue.arguments.single_active_consumer == Some(true) {
+                queue.active_consumer.get_or_insert(id);
+            }
         } else if !consume.no_ack {
             return refuse!(PRECONDITION_FAILED, "reply consumer cannot acknowledge");
         } else if *self.channel(from)?.reply_consumer.get_or_insert(id) != id {
@@ -91,10 +94,10 @@ impl Model {
                 priority,
                 prefetch,
                 unsettled: 0,
-                in_rota: false,
+                full_since: None,
             },
         );
-        self.revive(id);
+        self.enter_rota(id);
         Ok(())
     }
 
@@ -129,38 +132,39 @@ impl Model {
                 !turns.is_empty()
             });
         }
-        match queue.consumers.first().copied() {
-            None if queue.auto_delete => self.delete_queue(queue_id),
-            None => self.note_use(queue_id),
-            // With a single active consumer, this is the next.
-            Some(oldest) => self.revive(oldest),
+        if queue.active_consumer == Some(id) {
+            let rank = |id: &ConsumerId| Reverse(self.consumers[id].priority);
+            queue.active_consumer = queue.consumers.iter().copied().min_by_key(rank);
+            if let Some(next) = queue.active_consumer {
+                return self.enter_rota(next);
+            }
+        }
+        if queue.consumers.is_empty() && queue.auto_delete {
+            self.delete_queue(queue_id)
+        } else {
+            self.note_use(queue_id)
         }
     }
 
-    /// Gives a consumer its turns again, since it may have room.
-    pub(super) fn revive(&mut self, id: ConsumerId) {
-        let Some(consumer) = self.consumers.get_mut(&id).filter(|consumer| !consumer.in_rota)
-        else {
-            return;
-        };
-        let Some((queue_id, queue)) =
-            consumer.queue.and_then(|id| Some((id, self.queues.get_mut(&id)?)))
-        else {
-            return;
-        };
-        if queue.arguments.single_active_consumer != Some(true)
-            || queue.consumers.first() == Some(&id)
+    /// Gives turns to a consumer that is new, or has waited for room.
+    pub(super) fn enter_rota(&mut self, id: ConsumerId) {
+        if let Some(&Consumer { queue: Some(queue_id), priority, .. }) = self.consumers.get(&id)
+            && let Some(queue) = self.queues.get_mut(&queue_id)
+            && queue.active_consumer.is_none_or(|active| active == id)
         {
-            consumer.in_rota = true;
-            queue.rota.entry(Reverse(consumer.priority)).or_default().push_back(id);
+            queue.rota.entry(Reverse(priority)).or_default().push_back(id);
             self.stir(queue_id);
         }
     }
 
+    /// Those that have waited longest go first, or a consumer's own acks would starve the others.
     fn revive_channel(&mut self, at: Origin) {
-        let waiting =
-            self.channel(at).map(|channel| std::mem::take(&mut channel.waiting_for_prefetch));
-        waiting.into_iter().flatten().for_each(|consumer| self.revive(consumer));
+        let Ok(channel) = self.channel(at) else { return };
+        if !is_used_up(channel.shared_prefetch, channel.prefetched) {
+            let mut waiting = std::mem::take(&mut channel.waiting_for_prefetch);
+            waiting.sort_unstable();
+            waiting.into_iter().for_each(|(_, consumer)| self.enter_rota(consumer));
+        }
     }
 
     /// Has the queue looked at once the present event is dealt with.
@@ -205,35 +209,28 @@ impl Model {
         }
     }
 
-    /// Delivers what consumers have room for, drops what has expired or overflows, and sets the timer.
+    /// Drops what overflows or has expired, delivers what consumers have room for, and sets the timer.
     pub(super) fn dispatch(&mut self, id: QueueId) {
-        loop {
-            self.expire_messages(id);
-            let has_any = self.queues.get(&id).is_some_and(|queue| queue.ready() > 0);
-            let consumer = has_any.then(|| self.next_consumer(id)).flatten();
-            let Some(queue) = self.queues.get_mut(&id) else { return };
-            let drops_head = matches!(queue.arguments.overflow, None | Some(Overflow::DropHead));
-            let moves = consumer.is_some() || (drops_head && queue.overflows_with(0, 0));
-            match (moves.then(|| queue.pop()).flatten(), consumer) {
-                (Some(entry), Some(consumer)) => self.deliver(consumer, id, entry),
-                (Some(entry), None) => self.kill(id, entry, Death::MaxLength),
-                (None, _) => {
-                    queue.is_stirred = false;
-                    let next = queue
-                        .front()
-                        .and_then(|entry| entry.expires)
-                        .into_iter()
-                        .chain(queue.expiry())
-                        .min();
-                    return schedule(
-                        &mut self.queue_timers,
-                        &mut queue.timer,
-                        next,
-                        Timer::Queue(id),
-                    );
-                }
-            }
+        while let Some(queue) = self.queues.get_mut(&id)
+            && matches!(queue.arguments.overflow, None | Some(Overflow::DropHead))
+            && queue.overflows_with(0, 0)
+            && let Some(entry) = queue.pop()
+        {
+            self.kill(id, entry, Death::MaxLength);
         }
+        self.expire_messages(id);
+        while self.queues.get(&id).is_some_and(|queue| queue.ready() > 0)
+            && let Some(consumer) = self.next_consumer(id)
+            && let Some(entry) = self.queues.get_mut(&id).and_then(Queue::pop)
+        {
+            self.deliver(consumer, id, entry);
+            self.expire_messages(id);
+        }
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        queue.is_stirred = false;
+        let next =
+            queue.front().and_then(|entry| entry.expires).into_iter().chain(queue.expiry()).min();
+        schedule(&mut self.queue_timers, &mut queue.timer, next, Timer::Queue(id));
     }
 
     /// Whose turn it is among the consumers that have room. Those without leave the rota.
@@ -248,17 +245,18 @@ impl Model {
             let Some(consumer) = self.consumers.get_mut(&id) else { continue };
             let Some(session) = self.sessions.get_mut(&consumer.at.connection) else { continue };
             let Some(channel) = session.channels.get_mut(&consumer.at.channel) else { continue };
-            consumer.in_rota = false;
-            if session.server.check_channel(consumer.at.channel).is_err()
-                || (!consumer.no_ack && is_used_up(consumer.prefetch, consumer.unsettled))
-            {
+            if session.server.check_channel(consumer.at.channel).is_err() {
                 continue;
-            } else if !consumer.no_ack && is_used_up(channel.shared_prefetch, channel.prefetched) {
-                wait_in(&mut channel.waiting_for_prefetch, id);
+            }
+            self.last_turn += 1;
+            if is_used_up(consumer.prefetch, consumer.unsettled) {
+                consumer.full_since = Some(self.last_turn);
+            } else if is_used_up(channel.shared_prefetch, channel.prefetched) {
+                // In RabbitMQ a no-ack consumer adds nothing to the count, but waits like the rest.
+                channel.waiting_for_prefetch.push((self.last_turn, id));
             } else if session.server.buffered() >= SEND_BUFFER {
-                wait_in(&mut session.waiting_for_room, id);
+                session.waiting_for_room.push(id);
             } else {
-                consumer.in_rota = true;
                 turns.get_mut().push_back(id);
                 return Some(id);
             }
@@ -313,21 +311,22 @@ impl Model {
     ) -> Outcome {
         self.note_use(id);
         self.expire_messages(id);
-        let (Some(queue), Some(session)) =
-            (self.queues.get_mut(&id), self.sessions.get_mut(&from.connection))
-        else {
-            return Ok(());
+        let Some(entry) = self.queues.get_mut(&id).and_then(Queue::pop) else {
+            return Ok(self.session(from)?.server.accept(request)?);
         };
-        let Some(Entry { stored, redelivered, .. }) = queue.front() else {
-            return Ok(session.server.accept(request)?);
-        };
-        let method = BasicGetOk::new(stored.message.exchange(), stored.message.routing_key());
-        let method = method.redelivered(*redelivered).message_count(queue.message_count() - 1);
-        let tag = session.server.reply_with_message(request, method, &stored.message)?;
-        if let Some(entry) = queue.pop().filter(|_| !no_ack) {
-            self.hold(from, tag.number, Unsettled { queue: id, entry, consumer: None });
+        // The count leaves out what had expired behind it.
+        self.expire_messages(id);
+        let message = &entry.stored.message;
+        let method = BasicGetOk::new(message.exchange(), message.routing_key())
+            .redelivered(entry.redelivered)
+            .message_count(self.queues[&id].message_count());
+        let sent = self.session(from)?.server.reply_with_message(request, method, message);
+        // If it was not sent, it goes back as the refusal closes the channel.
+        if !no_ack || sent.is_err() {
+            let tag = sent.as_ref().map_or(0, |tag| tag.number);
+            self.hold(from, tag, Unsettled { queue: id, entry, consumer: None });
         }
-        Ok(())
+        Ok(sent.map(drop)?)
     }
 
     pub(super) fn on_settled(&mut self, from: Origin, settlement: &Settlement) {
@@ -359,13 +358,14 @@ impl Model {
     }
 
     fn settle_one(&mut self, from: Origin, tag: u64, verdict: Verdict) {
-        let Ok(channel) = self.channel(from) else { return };
+        let Some(session) = self.sessions.get_mut(&from.connection) else { return };
+        let Some(channel) = session.channels.get_mut(&from.channel) else { return };
         let Some(unsettled) = channel.unsettled.remove(&tag) else { return };
         if let Some(id) = unsettled.consumer {
             channel.prefetched -= 1;
             if let Some(consumer) = self.consumers.get_mut(&id) {
                 consumer.unsettled -= 1;
-                self.revive(id);
+                channel.waiting_for_prefetch.extend(consumer.full_since.take().zip(Some(id)));
             }
         }
         if verdict.requeues() {
@@ -387,44 +387,4 @@ impl Model {
             self.stir(id);
         }
     }
-
-    /// The consumer that a rewritten `reply_to` stands for.
-    pub(super) fn reply_consumer(&self, virtual_host: usize, address: &[u8]) -> Option<&Consumer> {
-        let id = str::from_utf8(address)
-            .ok()?
-            .strip_prefix(REPLY_TO)?
-            .strip_prefix('.')?
-            .parse()
-            .ok()?;
-        self.consumers
-            .get(&ConsumerId(id))
-            .filter(|consumer| consumer.queue.is_none() && consumer.at.virtual_host == virtual_host)
-    }
-
-    /// Tells whether the message was a direct reply to a consumer that exists.
-    pub(super) fn deliver_reply(&mut self, virtual_host: usize, message: &Message<'_>) -> bool {
-        let consumer = self
-            .reply_consumer(virtual_host, &message.routing_key())
-            .filter(|_| message.exchange().is_empty());
-        let Some((at, tag)) = consumer.map(|consumer| (consumer.at, consumer.tag.clone())) else {
-            return false;
-        };
-        self.sessions.get_mut(&at.connection).is_some_and(|session| {
-            session.announce(at.connection, &mut self.ready);
-            session
-                .server
-                .deliver(at.channel, BasicDeliver::new(tag, "", message.routing_key()), message)
-                .is_ok()
-        })
-    }
-}
-
-/// A consumer that its own acks keep reviving must not be listed again each time.
-fn wait_in(waiting: &mut Vec<ConsumerId>, id: ConsumerId) {
-    if waiting.len() == waiting.capacity() {
-        let mut seen = std::collections::BTreeSet::new();
-        waiting.retain(|id| seen.insert(*id));
-        waiting.reserve(waiting.len());
-    }
-    waiting.push(id);
 }

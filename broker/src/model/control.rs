@@ -1,12 +1,13 @@
 //! What a test can see and do without a connection.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use amqp_sansio::method::{BasicPublish, QueueDeclare};
 use amqp_sansio::{Content, Message, ReplyCode, Server, Text, TextRef};
 
 use super::refusal::{Outcome, Refusal, refuse};
-use super::{Model, QueueId};
+use super::{ConnectionId, Model, QueueId};
 
 #[derive(Default)]
 pub(super) struct Faults {
@@ -101,7 +102,7 @@ impl Model {
         let size = amqp_sansio::Method::from(declare.clone()).encoded_size();
         size.map_err(|error| amqp_sansio::Error::Misuse(error.into()))?;
         self.declare(self.virtual_host(virtual_host)?, None, &declare)?;
-        self.finish_work();
+        self.catch_up();
         Ok(())
     }
 
@@ -123,7 +124,7 @@ impl Model {
             )?,
         };
         let is_taken = self.enqueue(id, stored);
-        self.finish_work();
+        self.catch_up();
         if is_taken {
             Ok(())
         } else {
@@ -152,7 +153,8 @@ impl Model {
         self.faults.nacks = count;
     }
 
-    /// Raises an alarm: each connection that publishes is told `reason` and is no longer read.
+    /// Raises an alarm: a connection that publishes is told `reason`, and that publish and all that
+    /// follows it wait.
     pub fn block(&mut self, reason: &str) {
         self.faults.alarm = Some(reason[..reason.floor_char_boundary(255)].into());
     }
@@ -160,7 +162,7 @@ impl Model {
     /// Ends the alarm of [`block`](Self::block).
     pub fn unblock(&mut self) {
         self.faults.alarm = None;
-        self.finish_work();
+        self.catch_up();
     }
 
     /// Closes every connection with a code and a text, as an operator does with 320.
@@ -176,7 +178,10 @@ impl Model {
     /// While silent, the broker reads and writes nothing and keeps its sockets, like a dead network.
     pub fn go_silent(&mut self, is_silent: bool) {
         self.faults.is_silent = is_silent;
-        self.for_each_connection(|_, _| {});
+        for id in self.connection_ids() {
+            self.watch_heartbeats(id);
+            self.touch(id);
+        }
     }
 
     /// Simulates a crash and a start on the same port. Only durable exchanges and queues remain, with
@@ -218,7 +223,7 @@ impl Model {
                 .filter(|(_, exchange)| !exchange.durable);
             self.delete_exchanges(index, transient.map(|(name, _)| name.clone()).collect());
         }
-        self.finish_work();
+        self.catch_up();
     }
 
     pub(crate) fn shut_down(&mut self) {
@@ -232,9 +237,11 @@ impl Model {
     /// Does all first, so that no message is requeued to a connection that is about to go.
     fn for_each_connection(&mut self, change: impl Fn(&mut Server, amqp_sansio::Instant)) {
         self.sessions.values_mut().for_each(|session| change(&mut session.server, self.now));
-        let mut ids = Vec::from_iter(self.sessions.keys().copied());
-        ids.sort_unstable();
-        ids.into_iter().for_each(|id| self.receive(id, &[]));
+        self.connection_ids().into_iter().for_each(|id| self.receive(id, &[]));
+    }
+
+    fn connection_ids(&self) -> BTreeSet<ConnectionId> {
+        self.sessions.keys().copied().collect()
     }
 
     fn virtual_host(&self, name: &str) -> Outcome<usize> {
@@ -243,10 +250,7 @@ impl Model {
     }
 
     fn look_up(&self, QueueName { virtual_host, name }: QueueName<'_>) -> Outcome<QueueId> {
-        let host = &self.virtual_hosts[self.virtual_host(virtual_host)?];
-        host.queues
-            .get(name)
-            .map_or_else(|| refuse!(NOT_FOUND, "no {}", host.queue_named(name)), |id| Ok(*id))
+        self.virtual_hosts[self.virtual_host(virtual_host)?].queue(name)
     }
 
     fn describe(&self, id: QueueId) -> QueueInfo {

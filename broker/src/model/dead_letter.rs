@@ -58,20 +58,23 @@ fn would_cycle(headers: TableRef<'_>, queue: &[u8]) -> bool {
 impl DeadLetter {
     fn properties(&self, time: u64) -> Properties {
         let (message, reason) = (&self.entry.stored.message, self.death.name());
-        let (properties, headers) =
-            (message.properties(), message.properties().headers().unwrap_or_default());
+        let (stored, properties) = (&self.entry.stored, message.properties());
+        // RabbitMQ 4 overwrites a history that came from a client.
+        let past = properties.headers().filter(|_| stored.has_died).unwrap_or_default();
         let is_repeat = |record: &TableRef<'_>| {
             says(*record, "queue", &self.queue) && says(*record, "reason", reason.as_bytes())
         };
 
-        let record = match deaths(headers).find(is_repeat) {
+        let record = match deaths(past).find(is_repeat) {
             Some(record) => {
                 let count = record.get("count").and_then(Value::as_i64).unwrap_or(1);
                 Table::from(record).with("count", count.saturating_add(1))
             }
             None => {
-                let copied_to = headers.get("CC").and_then(Value::as_array).into_iter().flatten();
-                let record = Table::new()
+                // The header stays when a dead-letter routing key has replaced its keys.
+                let cc = properties.header("CC").filter(|_| !stored.extra_keys.is_empty());
+                let copied_to = cc.and_then(Value::as_array).into_iter().flatten();
+                Table::from_iter(properties.expiration().map(|ttl| ("original-expiration", ttl)))
                     .with("count", 1i64)
                     .with("reason", reason)
                     .with("queue", &self.queue)
@@ -82,15 +85,11 @@ impl DeadLetter {
                         Array::from_iter(
                             [Value::Text(message.routing_key())].into_iter().chain(copied_to),
                         ),
-                    );
-                properties
-                    .expiration()
-                    .into_iter()
-                    .fold(record, |record, ttl| record.with("original-expiration", ttl))
+                    )
             }
         };
         let history = Array::from_iter(
-            [record.view()].into_iter().chain(deaths(headers).filter(|record| !is_repeat(record))),
+            [record.view()].into_iter().chain(deaths(past).filter(|record| !is_repeat(record))),
         );
 
         let mut changed =
@@ -100,13 +99,12 @@ impl DeadLetter {
             ("queue", self.queue.clone()),
             ("exchange", message.exchange().into()),
         ] {
-            let first = format!("x-first-death-{what}");
-            if headers.get(&first).is_none() {
-                changed = changed.with_header(first, &value);
+            if !stored.has_died {
+                changed = changed.with_header(format!("x-first-death-{what}"), &value);
             }
             changed = changed.with_header(format!("x-last-death-{what}"), value);
         }
-        if self.routing_key.is_some() { changed.without_header("CC") } else { changed }
+        changed
     }
 }
 
@@ -136,14 +134,15 @@ impl Model {
             Some(key) => (key.view(), Vec::new()),
             None => (old.message.routing_key(), old.extra_keys.clone()),
         };
-        let Ok(message) = rewrite(&old.message, &letter.exchange, &routing_key, &properties) else {
+        let Ok(message) = rewrite(&old.message, &letter.exchange, &routing_key, properties) else {
             return tracing::warn!(queue = %letter.queue, "dropped a dead letter whose history nests too deeply");
         };
         let (stored, mut targets) =
-            (Stored::new(message, extra_keys, None, &self.memory), Vec::new());
+            (Stored::new(message, extra_keys, None, true, &self.memory), Vec::new());
         self.route(letter.virtual_host, &stored, &mut targets);
+        let headers = stored.message.properties().headers().unwrap_or_default();
         for id in targets {
-            if !would_cycle(properties.headers().unwrap_or_default(), &self.queues[&id].name) {
+            if !would_cycle(headers, &self.queues[&id].name) {
                 self.enqueue(id, stored.clone());
             }
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use amqp_sansio::{ExchangeKind, Table, TableRef, Value};
 
+use super::publishing::sorted;
 use super::refusal::{Outcome, refuse};
 use super::topic::Patterns;
 use super::{Name, QueueId, VirtualHost};
@@ -25,11 +26,10 @@ pub(super) struct Inbound {
 
 impl Inbound {
     pub(super) fn new(source: &[u8], key: &[u8], arguments: &Table<'_>) -> Self {
-        let sorted = Table::from_iter(BTreeMap::from_iter(arguments.iter()));
         Self {
             source: source.to_vec().into(),
             key: key.to_vec().into(),
-            arguments: sorted.view().as_bytes().to_vec(),
+            arguments: sorted(arguments.view()).view().as_bytes().to_vec(),
         }
     }
 }
@@ -169,7 +169,8 @@ impl VirtualHost {
         queues.clear();
         let (mut next, mut onward, mut seen) = (Some(exchange), Vec::new(), BTreeSet::new());
         while let Some(name) = next {
-            if name.is_empty() {
+            // As an alternate, the default exchange is just one with no bindings.
+            if exchange.is_empty() {
                 queues.extend(keys.iter().filter_map(|key| self.queues.get(*key)));
             } else if let Some(found) = self.exchanges.get(name) {
                 let mut is_routed = false;

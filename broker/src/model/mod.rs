@@ -1,6 +1,7 @@
 //! The broker itself, with no I/O and no clock.
 
 mod arguments;
+mod blocking;
 mod consuming;
 mod control;
 mod dead_letter;
@@ -8,6 +9,7 @@ mod exchange;
 mod publishing;
 mod queue;
 mod refusal;
+mod replies;
 mod requests;
 mod session;
 mod topic;
@@ -69,6 +71,8 @@ pub struct Model {
     /// The time since 1970 at [`Instant::ZERO`].
     epoch: Duration,
     last_id: u64,
+    /// Counts the turns that consumers are offered, to tell who has waited longest.
+    last_turn: u64,
     virtual_hosts: Vec<VirtualHost>,
     sessions: FxHashMap<ConnectionId, Session>,
     queues: FxHashMap<QueueId, Queue>,
@@ -83,7 +87,7 @@ pub struct Model {
     /// Scratch space for routing.
     targets: Vec<QueueId>,
     memory: Arc<AtomicUsize>,
-    blocked: Vec<ConnectionId>,
+    blocked: VecDeque<ConnectionId>,
     faults: control::Faults,
 }
 
@@ -103,6 +107,7 @@ impl Model {
             skew: Duration::ZERO,
             epoch: Duration::ZERO,
             last_id: 0,
+            last_turn: 0,
             sessions: Default::default(),
             queues: Default::default(),
             consumers: Default::default(),
@@ -131,7 +136,7 @@ impl Model {
                 Timer::Connection(id) => self.on_connection_timer(id),
                 Timer::Queue(id) => self.on_queue_timer(id),
             }
-            self.finish_work();
+            self.catch_up();
         }
     }
 
@@ -182,7 +187,7 @@ impl Model {
     /// Handles what a connection has sent.
     pub fn receive(&mut self, id: ConnectionId, input: &[u8]) {
         self.handle_input(id, input);
-        self.finish_work();
+        self.catch_up();
     }
 
     /// Forgets a connection, whether it has finished or its transport has failed.
@@ -207,9 +212,9 @@ impl Model {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.server.advance_output(count);
         for consumer in std::mem::take(&mut session.waiting_for_room) {
-            self.revive(consumer);
+            self.enter_rota(consumer);
         }
-        self.finish_work();
+        self.catch_up();
     }
 
     /// False while the connection should not be read: it is blocked, far behind in its own reading,
@@ -266,9 +271,12 @@ impl Model {
                 break;
             }
         }
-        if !self.blocked.is_empty() && self.alarm().is_none() {
-            self.release_publishers();
-        }
+    }
+
+    /// Ends a call from outside. Only then may another connection's held input be handled.
+    fn catch_up(&mut self) {
+        self.finish_work();
+        self.release_publishers();
     }
 }
 

@@ -1,13 +1,15 @@
-//! From a publish to its queues: checks, routing, returns, confirms, transactions and blocking.
+//! From a publish to its queues: checks, routing, returns, confirms and transactions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use amqp_sansio::method::BasicPublish;
 use amqp_sansio::server::{Publish, Settlement};
-use amqp_sansio::{Content, Message, Overflow, Properties, PropertiesRef, Value};
+use amqp_sansio::{
+    Content, Message, MethodKind, Overflow, Properties, PropertiesRef, Table, TableRef, Value,
+};
 
 use super::arguments::MAX_TTL;
-use super::consuming::REPLY_TO;
 use super::dead_letter::Death;
 use super::queue::Stored;
 use super::refusal::{Outcome, refuse};
@@ -22,16 +24,28 @@ pub(super) struct Transaction {
     pub(super) settlements: Vec<Settlement>,
 }
 
-/// The same body under another route and other properties.
+/// A table as RabbitMQ keeps it: in the order of its keys, and with the first of any duplicates.
+pub(super) fn sorted(table: TableRef<'_>) -> Table<'static> {
+    let mut entries = BTreeMap::new();
+    for (key, value) in table {
+        entries.entry(key).or_insert(value);
+    }
+    Table::from_iter(entries)
+}
+
+/// The same body under another route and other properties, with its headers sorted.
 pub(super) fn rewrite(
     message: &Message<'_>,
     exchange: &[u8],
     routing_key: &[u8],
-    properties: &Properties,
+    mut properties: Properties,
 ) -> Outcome<Message<'static>> {
+    if let Some(headers) = properties.headers().map(sorted) {
+        properties = properties.with_headers(&headers);
+    }
     Ok(Message::new(
         BasicPublish::new(exchange, routing_key),
-        Content::new(message.body()).properties(properties),
+        Content::new(message.body()).properties(&properties),
     )?)
 }
 
@@ -65,7 +79,12 @@ fn extra_keys_of(properties: PropertiesRef<'_>) -> Outcome<Vec<Name>> {
 }
 
 impl Model {
-    pub(super) fn on_publish(
+    pub(super) fn on_publish(&mut self, from: Origin, publish: Publish<'_>) {
+        let outcome = self.publish(from, publish);
+        self.refuse_on(outcome, from, MethodKind::BasicPublish);
+    }
+
+    fn publish(
         &mut self,
         from: Origin,
         Publish { id, mandatory, message, .. }: Publish<'_>,
@@ -85,7 +104,7 @@ impl Model {
             let server = &mut self.session(from)?.server;
             id.map_or(Ok(()), |id| if is_taken { server.confirm(id) } else { server.nack(id) })?;
         }
-        self.block_if_alarmed(from)
+        Ok(())
     }
 
     fn check_publish(&self, from: Origin, message: &Message<'_>) -> Outcome {
@@ -109,21 +128,6 @@ impl Model {
         }
     }
 
-    /// What to put in place of a `reply_to` that asks for a direct reply.
-    fn reply_address(
-        &mut self,
-        from: Origin,
-        properties: PropertiesRef<'_>,
-    ) -> Outcome<Option<String>> {
-        if properties.reply_to().is_none_or(|reply_to| reply_to != REPLY_TO) {
-            return Ok(None);
-        }
-        match self.channel(from)?.reply_consumer {
-            Some(consumer) => Ok(Some(format!("{REPLY_TO}.{}", consumer.0))),
-            None => refuse!(PRECONDITION_FAILED, "fast reply consumer does not exist"),
-        }
-    }
-
     pub(super) fn store(
         &self,
         message: Message<'_>,
@@ -131,19 +135,22 @@ impl Model {
     ) -> Outcome<Arc<Stored>> {
         let properties = message.properties();
         let (ttl, extra_keys) = (ttl_of(properties)?, extra_keys_of(properties)?);
-        let message = if reply_to.is_some() || properties.header("BCC").is_some() {
+        let is_untidy = |headers: TableRef<'_>| {
+            !headers.iter().is_sorted_by(|a, b| a.0 < b.0) || headers.get("BCC").is_some()
+        };
+        let message = if reply_to.is_some() || properties.headers().is_some_and(is_untidy) {
             let changed =
                 reply_to.into_iter().fold(properties.into_owned(), Properties::with_reply_to);
             rewrite(
                 &message,
                 &message.exchange(),
                 &message.routing_key(),
-                &changed.without_header("BCC"),
+                changed.without_header("BCC"),
             )?
         } else {
             message.into_owned()
         };
-        Ok(Stored::new(message, extra_keys, ttl, &self.memory))
+        Ok(Stored::new(message, extra_keys, ttl, false, &self.memory))
     }
 
     pub(super) fn route(&self, virtual_host: usize, stored: &Stored, targets: &mut Vec<QueueId>) {
@@ -209,36 +216,5 @@ impl Model {
         }
         settlements.iter().for_each(|settlement| self.settle(from, settlement));
         if is_whole { Ok(()) } else { refuse!(PRECONDITION_FAILED, "partial tx completion") }
-    }
-
-    /// Why publishers are to be blocked, if they are.
-    pub(super) fn alarm(&self) -> Option<&str> {
-        let is_full = self.memory_used() > self.config.memory_limit;
-        self.faults.alarm.as_deref().or(is_full.then_some("low on memory"))
-    }
-
-    /// As in RabbitMQ, only a connection that publishes during an alarm is blocked.
-    fn block_if_alarmed(&mut self, from: Origin) -> Outcome {
-        let Some(reason) = self.alarm().map(str::to_owned) else { return Ok(()) };
-        let now = self.now;
-        let session = self.session(from)?;
-        if !std::mem::replace(&mut session.is_blocked, true) {
-            session.server.pause_input(true, now);
-            let told = session.server.block(reason);
-            self.blocked.push(from.connection);
-            told?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn release_publishers(&mut self) {
-        for id in std::mem::take(&mut self.blocked) {
-            if let Some(session) = self.sessions.get_mut(&id) {
-                session.is_blocked = false;
-                session.server.pause_input(false, self.now);
-                let _ = session.server.unblock();
-                self.touch(id);
-            }
-        }
     }
 }

@@ -19,6 +19,8 @@ pub(super) struct Stored {
     pub(super) extra_keys: Vec<Name>,
     /// Its `expiration`, in milliseconds.
     pub(super) ttl: Option<u64>,
+    /// Its `x-death` is the broker's own, and not one that a client has published.
+    pub(super) has_died: bool,
     memory: Arc<AtomicUsize>,
 }
 
@@ -27,9 +29,10 @@ impl Stored {
         message: Message<'static>,
         extra_keys: Vec<Name>,
         ttl: Option<u64>,
+        has_died: bool,
         memory: &Arc<AtomicUsize>,
     ) -> Arc<Self> {
-        let stored = Self { message, extra_keys, ttl, memory: memory.clone() };
+        let stored = Self { message, extra_keys, ttl, has_died, memory: memory.clone() };
         memory.fetch_add(stored.weight(), Ordering::Relaxed);
         Arc::new(stored)
     }
@@ -74,6 +77,8 @@ pub(super) struct Queue {
     /// The consumers that may have room, by priority and then by turn.
     pub(super) rota: BTreeMap<Reverse<i64>, VecDeque<ConsumerId>>,
     pub(super) has_exclusive_consumer: bool,
+    /// With `x-single-active-consumer`, the only one in the rota.
+    pub(super) active_consumer: Option<ConsumerId>,
     pub(super) unsettled: usize,
     pub(super) last_used: Instant,
     pub(super) timer: Option<Instant>,
@@ -103,6 +108,7 @@ impl Queue {
             consumers: BTreeSet::new(),
             rota: BTreeMap::new(),
             has_exclusive_consumer: false,
+            active_consumer: None,
             unsettled: 0,
             last_used: now,
             timer: None,

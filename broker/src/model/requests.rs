@@ -3,9 +3,9 @@
 use amqp_sansio::method::*;
 use amqp_sansio::{RequestId, Table, Text};
 
-use super::consuming::REPLY_TO;
 use super::exchange::{Destination, Inbound};
 use super::refusal::{Outcome, refuse};
+use super::replies::REPLY_TO;
 use super::session::Origin;
 use super::{Model, Name, QueueId};
 use crate::config::Access;
@@ -132,22 +132,9 @@ impl Model {
         }
     }
 
-    /// The queue if it exists. It fails if the queue is another connection's.
-    fn find_queue(&self, from: Origin, name: &[u8]) -> Outcome<Option<QueueId>> {
-        let host = &self.virtual_hosts[from.virtual_host];
-        let Some(id) = host.queues.get(name) else { return Ok(None) };
-        match self.queues[id].owner {
-            Some(owner) if owner != from.connection => {
-                super::topology::locked(host.queue_named(name))
-            }
-            _ => Ok(Some(*id)),
-        }
-    }
-
     fn existing_queue(&self, from: Origin, name: &[u8]) -> Outcome<QueueId> {
-        let missing =
-            || refuse!(NOT_FOUND, "no {}", self.virtual_hosts[from.virtual_host].queue_named(name));
-        self.find_queue(from, name)?.map_or_else(missing, Ok)
+        let id = self.virtual_hosts[from.virtual_host].queue(name)?;
+        self.check_unlocked(from, id).map(|()| id)
     }
 
     fn permitted_queue(&mut self, from: Origin, name: &[u8], access: Access) -> Outcome<Name> {
@@ -167,31 +154,17 @@ impl Model {
             .map(|()| name)
     }
 
-    /// A passive declaration needs any one permission.
-    fn permit_looking(&self, from: Origin, resource: super::refusal::Resource<'_>) -> Outcome {
-        let permit = |access| self.permit(from, access, resource);
-        permit(Access::Read)
-            .or_else(|_| permit(Access::Write))
-            .or_else(|_| permit(Access::Configure))
-    }
-
     fn on_queue_declare(
         &mut self,
         from: Origin,
         mut declare: QueueDeclare<'_>,
     ) -> Outcome<QueueDeclareOk<'static>> {
         declare.queue = clean(&declare.queue)?;
-        if declare.queue.starts_with(REPLY_TO.as_bytes())
-            && (declare.queue == REPLY_TO
-                || self.reply_consumer(from.virtual_host, &declare.queue).is_some())
-        {
-            return Ok(QueueDeclareOk::new(declare.queue.into_owned()).consumer_count(1));
+        if declare.queue.starts_with(REPLY_TO.as_bytes()) {
+            return self.look_up_reply_address(from, declare.queue.into_owned());
         }
+        // As in RabbitMQ 4.2.5, a passive declaration needs no permission.
         let id = if declare.passive {
-            self.permit_looking(
-                from,
-                self.virtual_hosts[from.virtual_host].queue_named(&declare.queue),
-            )?;
             self.existing_queue(from, &declare.queue)?
         } else {
             self.declare(from.virtual_host, Some(from), &declare)?
@@ -210,7 +183,8 @@ impl Model {
 
     fn on_queue_delete(&mut self, from: Origin, delete: &QueueDelete<'_>) -> Outcome<u32> {
         let name = self.permitted_queue(from, &delete.queue, Access::Configure)?;
-        let Some(id) = self.find_queue(from, &name)? else { return Ok(0) };
+        let Ok(id) = self.virtual_hosts[from.virtual_host].queue(&name) else { return Ok(0) };
+        self.check_unlocked(from, id)?;
         let (queue, resource) =
             (&self.queues[&id], self.virtual_hosts[from.virtual_host].queue_named(&name));
         let message_count = queue.message_count();
@@ -226,11 +200,8 @@ impl Model {
 
     fn on_exchange_declare(&mut self, from: Origin, declare: &ExchangeDeclare<'_>) -> Outcome {
         if declare.passive {
-            let (name, host) =
-                (named_exchange(&declare.exchange)?, &self.virtual_hosts[from.virtual_host]);
-            return self
-                .permit_looking(from, host.exchange_named(&name))
-                .and(host.exchange(&name).map(drop));
+            let name = named_exchange(&declare.exchange)?;
+            return self.virtual_hosts[from.virtual_host].exchange(&name).map(drop);
         }
         let Some(kind) = super::exchange::parse_kind(&declare.kind) else {
             return refuse!(PRECONDITION_FAILED, "unknown exchange type '{}'", declare.kind);
@@ -274,15 +245,16 @@ impl Model {
             if queue.is_empty() && key.is_empty() { &name } else { key },
             arguments,
         );
+        let host = &self.virtual_hosts[from.virtual_host];
         if binds {
-            self.virtual_hosts[from.virtual_host].exchange(&source)?;
-            self.bind(
-                from.virtual_host,
-                binding,
-                Destination::Queue(self.existing_queue(from, &name)?),
-            )?;
-        } else if let Some(queue) = self.find_queue(from, &name)? {
-            self.unbind(from.virtual_host, &binding, Destination::Queue(queue));
+            let id = host.exchange(&source).and(host.queue(&name))?;
+            return self.bind(from, binding, Destination::Queue(id));
+        }
+        if let Some(&id) =
+            host.queues.get(&name).filter(|id| self.queues[id].inbound.contains(&binding))
+        {
+            self.check_unlocked(from, id)?;
+            self.unbind(from.virtual_host, &binding, Destination::Queue(id));
         }
         Ok(())
     }
@@ -300,7 +272,7 @@ impl Model {
         let binding =
             Inbound::new(&self.permitted_exchange(from, source, Access::Read)?, key, arguments);
         if binds {
-            return self.bind(from.virtual_host, binding, Destination::Exchange(destination));
+            return self.bind(from, binding, Destination::Exchange(destination));
         }
         self.unbind(from.virtual_host, &binding, Destination::Exchange(destination));
         Ok(())

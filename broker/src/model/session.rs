@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 
-use amqp_sansio::server::{Event, Login};
+use amqp_sansio::server::{Event, Login, Publish};
 use amqp_sansio::{ChannelId, Instant, MethodKind, Server, TextRef};
 
 use super::consuming::Unsettled;
@@ -25,7 +25,9 @@ pub(super) struct Session {
     pub(super) channels: BTreeMap<ChannelId, Channel>,
     pub(super) exclusive_queues: BTreeSet<QueueId>,
     pub(super) waiting_for_room: Vec<ConsumerId>,
-    pub(super) is_blocked: bool,
+    /// The publish at which the connection was blocked, and what had been read beyond it.
+    pub(super) held_publish: Option<(Origin, Publish<'static>)>,
+    pub(super) held_input: Vec<u8>,
     pub(super) is_ready: bool,
     has_ended: bool,
     pub(super) timer: Option<Instant>,
@@ -41,7 +43,8 @@ pub(super) struct Channel {
     /// The limit that all its consumers share, and how much of it is used.
     pub(super) shared_prefetch: u16,
     pub(super) prefetched: usize,
-    pub(super) waiting_for_prefetch: Vec<ConsumerId>,
+    /// The consumers that wait only for the shared limit, each after the moment it left its rota.
+    pub(super) waiting_for_prefetch: Vec<(u64, ConsumerId)>,
     pub(super) transaction: Option<Transaction>,
     /// Its consumer of direct replies.
     pub(super) reply_consumer: Option<ConsumerId>,
@@ -66,7 +69,8 @@ impl Session {
             channels: BTreeMap::new(),
             exclusive_queues: BTreeSet::new(),
             waiting_for_room: Vec::new(),
-            is_blocked: false,
+            held_publish: None,
+            held_input: Vec::new(),
             is_ready: false,
             has_ended: false,
             timer: None,
@@ -74,7 +78,12 @@ impl Session {
     }
 
     pub(super) fn wants_input(&self) -> bool {
-        !self.server.is_open() || (!self.is_blocked && self.server.buffered() < MAX_UNREAD)
+        !self.server.is_open() || (!self.is_blocked() && self.server.buffered() < MAX_UNREAD)
+    }
+
+    /// A closing connection is read again, for its close-ok.
+    fn is_blocked(&self) -> bool {
+        self.held_publish.is_some() && self.server.is_open()
     }
 
     #[inline]
@@ -123,15 +132,32 @@ impl Model {
             .map_or_else(gone, |session| session.permit(access, resource))
     }
 
-    pub(super) fn handle_input(&mut self, connection: ConnectionId, mut input: &[u8]) {
+    pub(super) fn handle_input(&mut self, connection: ConnectionId, input: &[u8]) {
+        let Some(session) = self.sessions.get_mut(&connection) else { return };
+        if session.is_blocked() {
+            session.held_input.extend(input);
+            self.handle_events(connection, &[]);
+        } else if session.held_input.is_empty() {
+            self.handle_events(connection, input);
+        } else {
+            let mut held = std::mem::take(&mut session.held_input);
+            held.extend(input);
+            self.handle_events(connection, &held);
+        }
+        self.touch(connection);
+    }
+
+    fn handle_events(&mut self, connection: ConnectionId, mut input: &[u8]) {
         while let Some(session) = self.sessions.get_mut(&connection) {
             let virtual_host = session.virtual_host;
             let origin = |channel| Origin { connection, channel, virtual_host };
             match session.server.receive(&mut input, self.now) {
                 Ok(Some(Event::Publish(publish))) => {
                     let from = origin(publish.channel);
-                    let outcome = self.on_publish(from, publish);
-                    self.refuse_on(outcome, from, MethodKind::BasicPublish);
+                    if self.alarm().is_some() {
+                        return self.hold_back(from, publish, input);
+                    }
+                    self.on_publish(from, publish);
                 }
                 Ok(Some(Event::Settled(settlement))) => {
                     self.on_settled(origin(settlement.channel), &settlement)
@@ -164,18 +190,17 @@ impl Model {
             }
             self.finish_work();
         }
-        self.touch(connection);
     }
 
     pub(super) fn on_connection_timer(&mut self, id: ConnectionId) {
+        self.watch_heartbeats(id);
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.timer = None;
-        session.server.pause_input(!session.wants_input(), self.now);
         let _ = session.server.handle_timeout(self.now);
         self.handle_input(id, &[]);
     }
 
-    fn refuse_on(&mut self, outcome: Outcome, from: Origin, method: MethodKind) {
+    pub(super) fn refuse_on(&mut self, outcome: Outcome, from: Origin, method: MethodKind) {
         if let (Err(Refusal { code, text }), Some(session)) =
             (outcome, self.sessions.get_mut(&from.connection))
         {

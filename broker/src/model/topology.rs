@@ -13,7 +13,7 @@ use super::session::Origin;
 use super::{Model, Name, QueueId, Timer, VirtualHost};
 use crate::config::Access;
 
-pub(super) fn locked<T>(queue: Resource<'_>) -> Outcome<T> {
+fn locked<T>(queue: Resource<'_>) -> Outcome<T> {
     refuse!(
         RESOURCE_LOCKED,
         "cannot obtain exclusive access to locked {queue}. It could be originally declared on another \
@@ -34,6 +34,13 @@ fn check_not_reserved(resource: Resource<'_>) -> Outcome {
 }
 
 impl VirtualHost {
+    pub(super) fn queue(&self, name: &[u8]) -> Outcome<QueueId> {
+        self.queues
+            .get(name)
+            .copied()
+            .map_or_else(|| refuse!(NOT_FOUND, "no {}", self.queue_named(name)), Ok)
+    }
+
     pub(super) fn exchange(&self, name: &[u8]) -> Outcome<&Exchange> {
         self.exchanges
             .get(name)
@@ -91,6 +98,15 @@ impl Model {
         Ok(id)
     }
 
+    /// Fails if the queue is another connection's.
+    pub(super) fn check_unlocked(&self, from: Origin, id: QueueId) -> Outcome {
+        let queue = &self.queues[&id];
+        if queue.owner.is_none_or(|owner| owner == from.connection) {
+            return Ok(());
+        }
+        locked(self.virtual_hosts[from.virtual_host].queue_named(&queue.name))
+    }
+
     pub(super) fn delete_queue(&mut self, id: QueueId) {
         let Some(queue) = self.queues.remove(&id) else { return };
         self.virtual_hosts[queue.virtual_host].queues.remove(&queue.name);
@@ -115,15 +131,16 @@ impl Model {
     ) -> Outcome {
         let host = &self.virtual_hosts[from.virtual_host];
         let resource = host.exchange_named(&name);
-        let alternate = Reader(&declare.arguments, resource).name("alternate-exchange")?;
+        let alternate = Reader(&declare.arguments, resource).name("alternate-exchange");
         if let Some(current) = host.exchanges.get(&name) {
             check_same(resource, "type", Name::from(kind), current.kind.into())?;
             check_same(resource, "durable", declare.durable, current.durable)?;
             check_same(resource, "auto_delete", declare.auto_delete, current.auto_delete)?;
             check_same(resource, "internal", declare.internal, current.internal)?;
-            return check_same(resource, "alternate-exchange", &alternate, &current.alternate);
+            return check_same(resource, "alternate-exchange", &alternate?, &current.alternate);
         }
         check_not_reserved(resource)?;
+        let alternate = alternate?;
         if let Some(alternate) = &alternate {
             self.permit(from, Access::Read, resource).and(self.permit(
                 from,
@@ -163,21 +180,26 @@ impl Model {
 
     pub(super) fn bind(
         &mut self,
-        virtual_host: usize,
+        from: Origin,
         binding: Inbound,
         destination: Destination,
     ) -> Outcome {
-        let host = &mut self.virtual_hosts[virtual_host];
-        if host.exchange(&binding.source)?.kind == ExchangeKind::Headers {
-            match_mode(TableRef::decode(&binding.arguments).unwrap_or_default())?;
-        }
+        let host = &self.virtual_hosts[from.virtual_host];
+        let kind = host.exchange(&binding.source)?.kind;
         if let Destination::Exchange(name) = &destination {
             host.exchange(name)?;
         }
+        if kind == ExchangeKind::Headers {
+            match_mode(TableRef::decode(&binding.arguments).unwrap_or_default())?;
+        }
+        if let Destination::Queue(id) = destination {
+            self.check_unlocked(from, id)?;
+        }
+        let host = &mut self.virtual_hosts[from.virtual_host];
         if let Some(source) = host.exchanges.get_mut(&binding.source) {
             source.bind(&binding, destination.clone());
         }
-        self.inbound(virtual_host, &destination).map(|inbound| inbound.insert(binding));
+        self.inbound(from.virtual_host, &destination).map(|inbound| inbound.insert(binding));
         Ok(())
     }
 
