@@ -71,7 +71,8 @@ impl Broker {
         format!("{}://guest:guest@{address}/%2f", self.scheme)
     }
 
-    /// A connection in memory, for a runtime's `connect_stream`.
+    /// A connection in memory, for a runtime's `connect_stream`. The blocking one takes it in a
+    /// `Transport::new`.
     pub fn pipe(&self) -> Pipe {
         let (client, server) = Pipe::pair();
         self.executor.spawn(listener::serve(server, None, self.shared.clone())).detach();

@@ -259,14 +259,15 @@ impl Model {
         );
     }
 
-    /// Delivers, expires and dead-letters until nothing more moves.
+    /// Delivers, expires and dead-letters until nothing more moves. As in RabbitMQ, a queue has dealt
+    /// with an event before the dead letters that it caused arrive anywhere.
     #[inline]
     fn finish_work(&mut self) {
         loop {
-            if let Some(letter) = self.dead_letters.pop_front() {
-                self.republish(letter);
-            } else if let Some(queue) = self.stirred_queues.pop_front() {
+            if let Some(queue) = self.stirred_queues.pop_front() {
                 self.dispatch(queue);
+            } else if let Some(letter) = self.dead_letters.pop_front() {
+                self.republish(letter);
             } else {
                 break;
             }

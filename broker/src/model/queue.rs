@@ -131,7 +131,8 @@ impl Queue {
 
     pub(super) fn entry_for(&mut self, stored: Arc<Stored>, now: Instant) -> Entry {
         let ttl = stored.ttl.into_iter().chain(self.arguments.message_ttl).min();
-        let highest = self.arguments.max_priority.map(|highest| highest as u8);
+        // RabbitMQ takes a maximum of 0 for 1.
+        let highest = self.arguments.max_priority.map(|highest| highest.max(1) as u8);
         let priority =
             highest.and_then(|highest| Some(stored.message.properties().priority()?.min(highest)));
         self.last_position += 1;

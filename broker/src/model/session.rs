@@ -160,7 +160,14 @@ impl Model {
                     self.on_publish(from, publish);
                 }
                 Ok(Some(Event::Settled(settlement))) => {
-                    self.on_settled(origin(settlement.channel), &settlement)
+                    self.on_settled(origin(settlement.channel), &settlement);
+                    // A `multiple` over gaps is several events, and no delivery may come between.
+                    while let Some(session) = self.sessions.get_mut(&connection)
+                        && let Ok(Some(Event::Settled(more))) =
+                            session.server.receive(&mut &[][..], self.now)
+                    {
+                        self.on_settled(origin(more.channel), &more);
+                    }
                 }
                 Ok(Some(Event::Request { id, method })) => {
                     let outcome = self.on_request(origin(id.channel()), id, method);
