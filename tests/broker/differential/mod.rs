@@ -1,0 +1,84 @@
+//! Random steps, valid and not, taken against the model and against RabbitMQ, which must agree.
+//!
+//! `DIFFERENTIAL_SEEDS=100..900` picks the seeds. The model goes first, and RabbitMQ is then given
+//! time to reach the same state, so nothing depends on how fast it is.
+
+mod generator;
+mod lane;
+mod side;
+
+use self::generator::Generator;
+use self::side::{Side, Step};
+use crate::support::*;
+
+const STEPS: usize = 250;
+/// How long RabbitMQ may take to reach the model's state.
+const SETTLING: Duration = Duration::from_secs(5);
+
+fn seeds() -> std::ops::Range<u64> {
+    let range = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("0..20".into());
+    let (start, end) = range.split_once("..").expect("DIFFERENTIAL_SEEDS is like 0..100");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Fails with the story of a disagreement.
+fn compare(site: &Site, seed: u64) -> Result<(), String> {
+    let (simulation, is_old) = (Simulation::new(), site.is_rabbitmq_3());
+    let (connect_ours, connect_theirs) = (|| simulation.connect(), || site.connect());
+    let (mut ours, mut theirs) =
+        (Side::new(&connect_ours, is_old), Side::new(&connect_theirs, is_old));
+    let prefix = fresh() + "-";
+    let (mut generator, mut story) = (Generator::new(seed, &prefix, is_old), Vec::new());
+    let queues =
+        || Vec::from_iter(simulation.model().queues().iter().map(|info| info.name.to_string()));
+
+    let mut take = |step: Step, generator: &mut Generator| {
+        let mut watched = queues();
+        let mut expected = ours.take(&step);
+        watched.extend(queues());
+        watched.sort();
+        watched.dedup();
+        ours.observe(&mut expected, &watched);
+
+        let mut found = theirs.take(&step);
+        let agrees = found.reply == expected.reply
+            && comes_true(SETTLING, || {
+                theirs.observe(&mut found, &watched);
+                found == expected
+            });
+        story.push(format!("{step:?}\n    {expected}"));
+        generator.learn(&step, &expected);
+        agrees
+            .then_some(())
+            .ok_or_else(|| format!("{}\n but RabbitMQ:\n    {found}", story.join("\n")))
+    };
+    let outcome = (0..STEPS).try_for_each(|_| take(generator.next_step(), &mut generator));
+    let mut cleaner = site.connect();
+    // An exclusive queue is refused, and goes with its connection.
+    generator.cleanup().for_each(|request| drop(cleaner.ask(request)));
+    outcome.map_err(|story| story.replace(&prefix, ""))
+}
+
+mod rabbitmq {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs RabbitMQ"]
+    fn differential_steps_get_the_same_answers() {
+        let (site, mut steps, mut failed) = (Site::rabbitmq(), 0, Vec::new());
+        for seed in seeds() {
+            match compare(&site, seed) {
+                Ok(()) => steps += STEPS,
+                Err(story) => {
+                    println!("== seed {seed}\n{story}");
+                    failed.push(seed);
+                }
+            }
+            if failed.len() == 8 {
+                break;
+            }
+        }
+        println!("agreed on {steps} steps");
+        assert!(failed.is_empty(), "these seeds disagree: {failed:?}");
+    }
+}

@@ -1,0 +1,162 @@
+//! One broker's connections, and what a step shows on them, in a form that can be compared.
+
+use std::fmt;
+
+use crate::support::*;
+
+/// A lane is one channel. Even lanes are on the first connection and odd ones on the second.
+pub const LANES: usize = 4;
+/// The first connection's channel for counting messages.
+const CENSUS: u16 = 9;
+
+pub struct Step {
+    pub lane: usize,
+    pub command: Command<'static>,
+}
+
+#[derive(PartialEq)]
+pub struct Observation {
+    /// A refusal comes with the class and the method that it names.
+    pub reply: Result<Heard, (Ending, u16, u16)>,
+    /// What came unasked, by lane.
+    pub events: Vec<(usize, Heard)>,
+    pub counts: Vec<(String, Result<(u32, u32), Ending>)>,
+}
+
+pub struct Side<'a> {
+    connect: &'a dyn Fn() -> Peer,
+    peers: [Peer; 2],
+    is_old: bool,
+}
+
+fn channel_of(lane: usize) -> u16 {
+    lane as u16 / 2 + 1
+}
+
+fn open_lanes(connect: &dyn Fn() -> Peer) -> Peer {
+    let mut peer = connect();
+    (2..=channel_of(LANES - 1)).chain([CENSUS]).for_each(|channel| peer.open_channel(channel));
+    peer
+}
+
+impl<'a> Side<'a> {
+    /// `is_old` leaves out of the comparison what RabbitMQ 3 writes differently.
+    pub fn new(connect: &'a dyn Fn() -> Peer, is_old: bool) -> Self {
+        Self { connect, peers: [(); 2].map(|()| open_lanes(connect)), is_old }
+    }
+
+    /// Whatever the step closes is opened again.
+    pub fn take(&mut self, Step { lane, command }: &Step) -> Observation {
+        let peer = self.peers[lane % 2].on(channel_of(*lane));
+        let reply = match command {
+            Command::Message(message) => {
+                peer.send_message(message.method().try_into().unwrap(), message);
+                peer.ask(ChannelFlow { active: true })
+            }
+            Command::Method(close @ Method::ConnectionClose(_)) => peer.on(0).ask(close.clone()),
+            Command::Method(method) => peer.ask(method.clone()),
+        };
+        let refusal = (peer.close.class_id, peer.close.method_id);
+        match reply.as_ref().map(kind_of) {
+            Ok(MethodKind::ChannelCloseOk) => drop(peer.call(ChannelOpen {})),
+            // A failed commit's deliveries race with its close.
+            Err(Soft(_)) => peer.inbox.retain(|(channel, _)| *channel != channel_of(*lane)),
+            Ok(MethodKind::ConnectionCloseOk) | Err(_) => *peer = open_lanes(self.connect),
+            Ok(_) => {}
+        }
+        let reply = reply.map(|heard| normalize(heard, self.is_old));
+        let reply = reply.map_err(|ending| (ending, refusal.0, refusal.1));
+        Observation { reply, events: Vec::new(), counts: Vec::new() }
+    }
+
+    /// Counts the queues again, and adds the events that have come.
+    pub fn observe(&mut self, observation: &mut Observation, queues: &[String]) {
+        let census = self.peers[0].on(CENSUS);
+        observation.counts =
+            queues.iter().map(|queue| (queue.clone(), census.counts(queue))).collect();
+        for lane in 0..LANES {
+            let peer = self.peers[lane % 2].on(channel_of(lane));
+            peer.probe().unwrap();
+            observation.events.extend(peer.inbox.drain(..).map(|(channel, heard)| {
+                (usize::from(channel - 1) * 2 + lane % 2, normalize(heard, self.is_old))
+            }));
+        }
+        // Only the order of one lane's deliveries, and of its returns, is defined.
+        observation.events.sort_by_key(|(lane, heard)| match heard {
+            Command::Method(method) => (*lane, method.kind(), method.to_string()),
+            Command::Message(_) => (*lane, kind_of(heard), String::new()),
+        });
+    }
+}
+
+fn normalize(heard: Heard, is_old: bool) -> Heard {
+    let message = match heard {
+        // Only one publish is ever unconfirmed, so `multiple` means nothing.
+        Command::Method(Method::BasicAck(confirm)) => {
+            return Command::Method(confirm.multiple(false).into());
+        }
+        Command::Method(Method::BasicNack(confirm)) => {
+            return Command::Method(nack(confirm.delivery_tag, false));
+        }
+        Command::Method(_) => return heard,
+        Command::Message(message) => message,
+    };
+    let mut properties = message.properties().into_owned();
+    if message.header("x-death").is_some() {
+        properties = properties.with_header("x-death", history(&message, is_old));
+    }
+    if let Some(headers) = properties.headers().filter(|_| is_old) {
+        // RabbitMQ 3 keeps the order, has no `x-last-death-*`, and may take CC off a dead letter.
+        let has_died = message.header("x-death").is_some();
+        let differs = |key: &[u8]| key.starts_with(b"x-last-death-") || (has_died && key == b"CC");
+        let headers = sorted(headers.iter().filter(|(key, _)| !differs(key)));
+        properties = properties.with_headers(&headers);
+    }
+    let content = Content::new(message.body()).properties(&properties);
+    Command::Message(Message::new(message.method(), content).unwrap())
+}
+
+/// `x-death` without its times. RabbitMQ 3 shuffles the older records, and does not always note the
+/// expiration.
+fn history(message: &Message<'_>, is_old: bool) -> Array {
+    let mut records = Vec::from_iter(death_records(message).map(|record| {
+        let differs = |key| key == "time" || (is_old && key == "original-expiration");
+        sorted(record.iter().filter(|(key, _)| !differs(*key)))
+    }));
+    if is_old {
+        records[1..].sort_by_key(|record| record.view().as_bytes().to_vec());
+    }
+    Array::from_iter(records)
+}
+
+fn sorted<'a>(entries: impl Iterator<Item = (TextRef<'a>, Value<'a>)>) -> Table<'static> {
+    Table::from_iter(std::collections::BTreeMap::from_iter(entries))
+}
+
+fn describe(heard: &Heard) -> String {
+    match heard {
+        Command::Method(method) => method.to_string(),
+        Command::Message(message) => {
+            format!("{} {:?} {}", message.method(), message.properties(), message.text_body())
+        }
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "lane {} {}", self.lane, describe(&self.command))
+    }
+}
+
+impl fmt::Display for Observation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.reply {
+            Ok(heard) => f.write_str(&describe(heard))?,
+            Err(refusal) => write!(f, "{refusal:?}")?,
+        }
+        self.counts.iter().try_for_each(|(queue, counts)| write!(f, " {queue}={counts:?}"))?;
+        self.events
+            .iter()
+            .try_for_each(|(lane, heard)| write!(f, "\n    lane {lane} {}", describe(heard)))
+    }
+}
