@@ -31,13 +31,15 @@ impl RecoveringClient {
 
     /// See [`Client::open_channel`](crate::Client).
     pub fn open_channel(&mut self) -> Result<ChannelId, Error> {
+        // A channel whose close is still among the events may be about to lose its number.
+        self.catch_up();
         self.check_open()?;
         self.client.open_channel().inspect(|id| self.records.insert(*id))
     }
 
     /// See [`Connection::close_channel`](crate::Connection::close_channel). Queues, exchanges and
     /// bindings that were made on the channel are still recovered. While there is no connection, the
-    /// channel ends at once.
+    /// channel ends at once; while a new one is being restored, this fails as any command does.
     pub fn close_channel(&mut self, channel: ChannelId) -> Result<(), Error> {
         if self.is_between_connections() && channel != ChannelId::CONNECTION {
             self.end_channel(channel, *CloseReason::normal(Side::Client));
@@ -58,9 +60,9 @@ impl RecoveringClient {
         if !self.is_between_connections() {
             return self.request(channel, BasicCancel::new(consumer_tag)).map(Some);
         }
-        self.records
-            .get_mut(channel)
-            .and_then(|record| record.remove_consumer(consumer_tag, &mut self.topology, self.now));
+        if let Some(record) = self.records.get_mut(channel) {
+            record.remove_consumer(consumer_tag, &mut self.topology, self.now);
+        }
         Ok(None)
     }
 
@@ -112,22 +114,19 @@ impl RecoveringClient {
 
     #[inline]
     fn after_settling(&mut self, channel: ChannelId, sent: Result<(), Error>) -> Result<(), Error> {
-        let is_recovering = sent.is_err() && self.check_open() == Err(Error::Recovering);
-        let Some(record) = self.records.get_mut(channel) else { return sent };
-        let is_transactional = record.mode == Mode::Transactional;
-        match sent {
-            Ok(()) => record.is_exposed |= is_transactional,
-            Err(Error::Misuse(Fault::UnknownDeliveryTag(_))) => return sent,
-            Err(error) if !is_recovering && error != Error::Misuse(Fault::StaleDelivery) => {
-                return Err(error);
-            }
-            Err(_) => {
-                // The rest of the transaction must not take effect without this.
-                record.is_interrupted |= is_transactional;
-                return Err(Error::Misuse(Fault::StaleDelivery));
-            }
+        let sent = sent.map_err(|error| match error {
+            Error::Misuse(Fault::UnknownDeliveryTag(_)) | Error::Full(_) => error,
+            _ if self.check_open() == Err(Error::Recovering) => Error::Misuse(Fault::StaleDelivery),
+            _ => error,
+        });
+        if let Some(record) = self.records.get_mut(channel)
+            && record.mode == Mode::Transactional
+        {
+            record.is_exposed |= sent.is_ok();
+            // The rest of the transaction must not take effect without this.
+            record.is_interrupted |= sent == Err(Error::Misuse(Fault::StaleDelivery));
         }
-        Ok(())
+        sent
     }
 
     /// See [`Client::publish`](crate::Client). The default exchange takes a renamed queue's old name.
@@ -145,19 +144,11 @@ impl RecoveringClient {
         if record.is_interrupted {
             return Err(interruption(record, false));
         }
-        let (content, renamed) = (
-            content.into(),
-            method
-                .exchange
-                .is_empty()
-                .then(|| self.topology.renamed(&method.routing_key))
-                .flatten(),
-        );
+        let (content, rerouted) = (content.into(), self.topology.rerouted(method));
         let keeps_copy =
             self.policy.republish && self.policy.enabled && record.mode == Mode::Confirm;
         let copy = keeps_copy.then(|| Message::new(method.clone(), content.clone())).transpose()?;
-        let renamed = renamed.map(|name| method.clone().routing_key(name));
-        if self.client.publish(channel, renamed.as_ref().unwrap_or(method), content)?.is_none() {
+        if self.client.publish(channel, rerouted.as_ref().unwrap_or(method), content)?.is_none() {
             record.is_exposed = true;
             return Ok(None);
         }
@@ -192,10 +183,12 @@ impl RecoveringClient {
         arguments: Table<'_>,
     ) -> Result<(), Error> {
         arguments.check().map_err(|error| Error::local(Fault::Encode(error.into())))?;
-        let consumer =
-            self.records.get_mut(channel).and_then(|record| record.consumers.get_mut(consumer_tag));
-        let consumer = consumer.ok_or(Error::Misuse(Fault::UnknownConsumer))?;
-        consumer.last_offset.take_if(|_| arguments.get(STREAM_OFFSET).is_some());
+        let unknown = || Error::Misuse(Fault::UnknownConsumer);
+        let record = self.records.get_mut(channel).ok_or_else(unknown)?;
+        let consumer = record.consumers.get_mut(consumer_tag).ok_or_else(unknown)?;
+        if arguments.get(STREAM_OFFSET).is_some() {
+            (consumer.last_offset, consumer.is_stream, record.has_streams) = (None, true, true);
+        }
         consumer.consume.arguments = arguments.into_owned();
         Ok(())
     }
@@ -227,24 +220,33 @@ impl RecoveringClient {
             (MethodKind::BasicCancel, _) | (_, Mode::Transactional) => {}
             _ => return Err(interruption(record, false)),
         }
-        if let Some(name) = queue_name(&mut method) {
-            // A new channel has no last declared queue, so that is filled in from the record.
-            let means_last =
-                name.is_empty() && kind != MethodKind::QueueDeclare && record.pending.is_empty();
-            if means_last && self.restoration.has_run() {
-                *name = record.last_queue.clone();
-            }
-            if let Some(current) = self.topology.renamed(name) {
-                *name = current.clone();
-            }
+        // A reopened channel has no last declared queue.
+        let is_declare = |earlier: &Method<'_>| earlier.kind() == MethodKind::QueueDeclare;
+        if self.restoration.has_run() && !record.unanswered().any(is_declare) {
+            record.name_last_queue(&mut method, &self.topology);
+        }
+        if let Some(name) = queue_name(&mut method)
+            && let Some(current) = self.topology.renamed(name)
+        {
+            *name = current.clone();
         }
 
         let id = self.client.submit(channel, &method)?;
         record.last_serial = id.serial;
-        match kind {
-            MethodKind::ConfirmSelect => record.mode = Mode::Confirm,
-            MethodKind::TxSelect => record.mode = Mode::Transactional,
-            MethodKind::TxCommit | MethodKind::TxRollback => record.is_exposed = false,
+        match &method {
+            Method::ConfirmSelect(_) => record.mode = Mode::Confirm,
+            Method::TxSelect(_) => record.mode = Mode::Transactional,
+            Method::TxCommit(_) | Method::TxRollback(_) => record.is_exposed = false,
+            Method::BasicGet(get) if get.queue.is_empty() => {
+                self.topology.note_use(&record.last_queue, self.now);
+            }
+            Method::BasicGet(get) => self.topology.note_use(&get.queue, self.now),
+            // The next login needs it even if a loss takes the reply.
+            Method::ConnectionUpdateSecret(update) => {
+                for config in &mut self.endpoints {
+                    config.password = update.new_secret.clone().into_owned();
+                }
+            }
             _ => {}
         }
         if self.policy.enabled && is_recorded(kind) {

@@ -39,7 +39,7 @@ pub enum Event {
         /// The server's refusal.
         cause: Error,
     },
-    /// Commands work again.
+    /// Commands work again. A queue that the lost connection still locks may follow later.
     Recovered,
     /// No more attempts are made. From now on `receive` gives the last one's error.
     GaveUp,

@@ -2,9 +2,9 @@
 
 use alloc::vec::Vec;
 
-use super::record::{Pending, STREAM_OFFSET, holds_unanswered};
+use super::record::{Pending, holds_unanswered};
 use super::{Phase, RecoveringClient};
-use crate::client::{Confirmation, Delivery, Event, Outcome};
+use crate::client::{Confirmation, Event, Outcome};
 use crate::method::*;
 use crate::{ChannelId, CloseReason, Error, Instant, RequestId};
 
@@ -28,8 +28,10 @@ impl RecoveringClient {
             }
             let received = self.client.receive(input, now);
             if let Ok(Some(Event::Delivery(delivery))) = &received {
-                if self.records.get(delivery.tag.channel).is_some_and(|record| record.has_streams) {
-                    self.note_offset(delivery);
+                if let Some(record) = self.records.get_mut(delivery.tag.channel)
+                    && (record.has_streams || !record.pending.is_empty())
+                {
+                    record.note_offset(delivery);
                 }
                 return received;
             }
@@ -51,7 +53,7 @@ impl RecoveringClient {
             {
                 self.on_loss(cause)
             }
-            // The application's close has failed, unless it came during an outage and is done.
+            // The application has aborted, or its close has failed.
             Err(cause)
                 if self.phase == Phase::Ending
                     && self.records.get(ChannelId::CONNECTION).is_some() =>
@@ -64,6 +66,14 @@ impl RecoveringClient {
         self.dial_if_due();
         self.restore();
         self.events.is_empty().then(|| self.failure.clone().map_or(Ok(None), Err))
+    }
+
+    /// Takes note of the events that the connection has queued, and keeps them for `receive`.
+    pub(super) fn catch_up(&mut self) {
+        while let Some(event) = self.client.events.pop_front() {
+            let event = self.on_event(event);
+            self.events.extend(event);
+        }
     }
 
     fn on_event<'a>(&mut self, mut event: Event<'a>) -> Option<Event<'a>> {
@@ -116,30 +126,19 @@ impl RecoveringClient {
                     .iter_mut()
                     .for_each(|publish| publish.number = record.publish_number(publish.number));
             }
-            // The broker cancels a consumer when its queue is deleted.
+            // The broker cancels a consumer when its queue is deleted. If the application did
+            // that, the name may be a new queue's by now.
             Event::Cancelled { channel, consumer_tag } => {
                 let record = self.records.get_mut(*channel)?;
-                if let Some(queue) =
-                    record.remove_consumer(consumer_tag, &mut self.topology, self.now)
+                if let Some(consumer) = record.consumers.remove(&consumer_tag[..])
+                    && self.topology.has_consumer(*channel, &consumer.consume)
                 {
-                    self.topology.delete_queue(&queue);
+                    self.topology.delete_queue(&consumer.consume.queue);
                 }
             }
             _ => {}
         }
         Some(event)
-    }
-
-    fn note_offset(&mut self, delivery: &Delivery<'_>) {
-        let record = self.records.get_mut(delivery.tag.channel);
-        let consumer =
-            record.and_then(|record| record.consumers.get_mut(&delivery.consumer_tag()[..]));
-        if let Some(consumer) = consumer.filter(|consumer| consumer.is_stream) {
-            consumer.last_offset = delivery
-                .header(STREAM_OFFSET)
-                .and_then(|offset| offset.as_i64())
-                .or(consumer.last_offset);
-        }
     }
 
     /// Tells whether the request was the application's.
@@ -152,14 +151,8 @@ impl RecoveringClient {
             return true;
         };
         let is_applications = method.is_some();
-        match method {
-            Some(Method::ConnectionUpdateSecret(update)) => {
-                self.endpoints
-                    .iter_mut()
-                    .for_each(|config| config.password = update.new_secret.clone());
-            }
-            Some(method) => record.apply(method, reply, &mut self.topology, self.now),
-            None => {}
+        if let Some(method) = method {
+            record.apply(method, reply, &mut self.topology, self.now);
         }
         record.apply_no_waits(&mut self.topology, self.now);
         is_applications
@@ -177,8 +170,15 @@ impl RecoveringClient {
         if matches!(error, Error::ChannelClosed(_)) {
             while record.pending.pop_front_if(|pending| pending.id.is_none()).is_some() {}
         } else {
-            if let Some(method) = method.filter(holds_unanswered) {
-                record.apply(method, None, &mut self.topology, self.now);
+            match method {
+                // An empty name after this must not be taken for the queue before it.
+                Some(Method::QueueDeclare(declare)) => {
+                    record.last_queue = self.topology.key_of(&declare.queue);
+                }
+                Some(method) if holds_unanswered(&method) => {
+                    record.apply(method, None, &mut self.topology, self.now);
+                }
+                _ => {}
             }
             record.apply_no_waits(&mut self.topology, self.now);
         }
@@ -187,7 +187,9 @@ impl RecoveringClient {
 
     fn on_confirmed(&mut self, Confirmation { channel, numbers, outcome }: &Confirmation) {
         let Some(record) = self.records.get_mut(*channel) else { return };
-        if matches!(outcome, Outcome::Unknown(_)) && !record.copies.is_empty() {
+        if matches!(outcome, Outcome::Unknown(cause) if !is_over_a_publish(cause))
+            && !record.copies.is_empty()
+        {
             // They are sent again, or reported when the channel ends.
             return;
         }
@@ -213,10 +215,9 @@ impl RecoveringClient {
 
     fn forget_channel(&mut self, channel: ChannelId, cause: &Error) -> bool {
         let Some(record) = self.records.remove(channel) else { return false };
-        record
-            .consumers
-            .values()
-            .for_each(|consumer| self.topology.remove_consumer(&consumer.consume.queue, self.now));
+        for consumer in record.consumers.values() {
+            self.topology.remove_consumer(channel, &consumer.consume, self.now);
+        }
         let unknown = |number| Confirmation {
             channel,
             numbers: number..=number,
@@ -254,4 +255,9 @@ impl RecoveringClient {
             }
         }
     }
+}
+
+/// A message that the broker has closed the connection over would end each new one too.
+fn is_over_a_publish(cause: &Error) -> bool {
+    cause.close_reason().is_some_and(|reason| reason.method == Some(MethodKind::BasicPublish.id()))
 }

@@ -30,6 +30,7 @@ mod inbound;
 mod policy;
 mod record;
 mod restore;
+mod setbacks;
 mod topology;
 
 use alloc::collections::VecDeque;
@@ -39,13 +40,13 @@ use core::time::Duration;
 pub use event::{Credentials, Entity, Event};
 pub use policy::Policy;
 
+use self::policy::Random;
 use self::record::Records;
 use self::restore::Restoration;
 use self::topology::Topology;
+use crate::connection::tuning::has_capability;
 use crate::method::ConnectionUpdateSecret;
-use crate::{
-    ChannelId, Client, ClientConfig, CloseReason, Error, Fault, Instant, ReplyCode, Side, client,
-};
+use crate::{ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Stage, client};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -66,7 +67,7 @@ pub struct RecoveringClient {
     endpoints: Vec<ClientConfig>,
     endpoint: usize,
     policy: Policy,
-    random: u64,
+    random: Random,
     now: Instant,
     phase: Phase,
     has_opened: bool,
@@ -106,7 +107,7 @@ impl RecoveringClient {
             endpoints,
             endpoint: 0,
             policy,
-            random: seed,
+            random: Random(seed),
             now,
             phase: Phase::Connecting,
             has_opened: false,
@@ -190,27 +191,31 @@ impl RecoveringClient {
     /// Closes for good, as [`Client::close`](crate::Connection::close) does. During an outage it
     /// ends at once.
     pub fn close(&mut self, now: Instant) {
-        if self.phase == Phase::Ending {
-            return;
-        }
-        if let Phase::Waiting(_) = self.phase {
-            let reason = CloseReason::normal(Side::Client);
-            self.end(&Error::ConnectionClosed(reason.clone()));
-            self.events.push_back(client::Event::Closed(*reason));
-            self.client.abort(Error::Aborted);
-        }
-        self.phase = Phase::Ending;
+        let is_unconnected = self.stop_recovering();
         self.client.close(now);
+        if is_unconnected {
+            self.handle_eof();
+        }
     }
 
     /// Ends for good and at once, as [`Client::abort`](crate::Connection::abort) does.
     pub fn abort(&mut self, error: Error) {
-        if let Phase::Waiting(_) = self.phase {
-            self.end(&error);
-            self.failure = Some(error.clone());
-        }
-        self.phase = Phase::Ending;
+        self.stop_recovering();
         self.client.abort(error);
+    }
+
+    /// Tells whether there was no connection. A blank one then stands in, so that the ending is
+    /// reported as any other, and not as the last attempt's failure.
+    fn stop_recovering(&mut self) -> bool {
+        let phase = core::mem::replace(&mut self.phase, Phase::Ending);
+        let is_unconnected = matches!(phase, Phase::Waiting(_) | Phase::Connecting);
+        if is_unconnected
+            && let Ok(blank) = self.client.successor(&self.endpoints[self.endpoint], self.now)
+        {
+            self.client = blank;
+        }
+        self.events.retain(|event| !matches!(event, client::Event::Recovery(Event::Dial { .. })));
+        is_unconnected
     }
 
     /// Sets the credentials of every later login, one that is being dialled included. An open
@@ -245,14 +250,13 @@ impl RecoveringClient {
     }
 
     fn backoff(&mut self, round: u32) -> Instant {
-        self.random = self.random.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        self.now + self.policy.backoff(round, self.random)
+        self.now + self.policy.backoff(round, &mut self.random)
     }
 
     /// The connection has ended without the application's asking.
     fn on_loss(&mut self, cause: Error) {
         if self.phase != Phase::Up {
-            self.refusals += u32::from(is_refusal(&cause));
+            self.refusals += u32::from(self.is_refusal(&cause));
             self.emit(Event::AttemptFailed { endpoint: self.endpoint, cause: cause.clone() });
         } else if self.policy.enabled {
             (self.attempts, self.refusals) = (0, 0);
@@ -303,12 +307,20 @@ impl RecoveringClient {
             Err(error) => self.on_loss(error),
         }
     }
-}
 
-/// Whether trying again with the same login is unlikely to help.
-fn is_refusal(cause: &Error) -> bool {
-    matches!(cause, Error::Auth(_))
-        || matches!(cause.code(), Some(ReplyCode::ACCESS_REFUSED | ReplyCode::NOT_ALLOWED))
+    /// Whether trying again with the same login is unlikely to help.
+    fn is_refusal(&self, cause: &Error) -> bool {
+        match cause {
+            Error::Auth(_) => true,
+            // Unless both sides have this capability, hanging up is how a server refuses.
+            Error::Disconnected { stage: Stage::Login, .. } => {
+                let capability = "authentication_failure_close";
+                !(self.client.peer_supports(capability)
+                    && has_capability(&self.endpoints[self.endpoint].properties, capability))
+            }
+            _ => matches!(cause.code(), Some(ReplyCode::ACCESS_REFUSED | ReplyCode::NOT_ALLOWED)),
+        }
+    }
 }
 
 impl core::fmt::Debug for RecoveringClient {

@@ -1,7 +1,4 @@
-use core::hash::BuildHasher;
 use core::time::Duration;
-
-use rustc_hash::FxBuildHasher;
 
 use crate::settings::settings;
 
@@ -27,7 +24,8 @@ settings! {
         /// default outlasts the three default heartbeat periods that RabbitMQ may take to notice: 200 s.
         pub lock_timeout: Duration = Duration::from_secs(200),
         /// Keeps a copy of each publish until it is confirmed, and after a loss sends the
-        /// unconfirmed ones again, in order. Some may arrive twice. Default: off, and their outcome
+        /// unconfirmed ones again, in order. Some may arrive twice. Nothing is sent again if the
+        /// broker closed the connection over a publish. Default: off, and their outcome
         /// is unknown.
         pub republish: bool = false,
     }
@@ -39,9 +37,21 @@ impl Policy {
         Self::new().enabled(false)
     }
 
-    /// The pause before a round, counted from 0. `random` may be any number that varies.
-    pub(super) fn backoff(&self, round: u32, random: u64) -> Duration {
+    /// The pause before a round, counted from 0.
+    pub(super) fn backoff(&self, round: u32, random: &mut Random) -> Duration {
         let full = self.initial_backoff.saturating_mul(1 << round.min(31)).min(self.max_backoff);
-        full - full / 2048 * (FxBuildHasher.hash_one(random) % 1024) as u32
+        full - full / 2048 * (random.next() % 1024) as u32
+    }
+}
+
+/// SplitMix64, in which every bit of the seed counts, however alike two seeds are.
+pub(super) struct Random(pub(super) u64);
+
+impl Random {
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+        mixed ^ (mixed >> 31)
     }
 }

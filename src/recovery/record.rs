@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
 use super::topology::{Binding, Name, Target, Topology};
+use crate::client::Delivery;
 use crate::connection::ledger::Mode;
 use crate::method::*;
 use crate::{ChannelId, Instant, Message, RequestId, Value};
@@ -40,6 +41,9 @@ pub(super) struct Record {
     pub(super) consumers: BTreeMap<Name, Consumer>,
     pub(super) has_streams: bool,
     pub(super) pending: VecDeque<Pending>,
+    /// The tag and the offset of the last stream delivery that came ahead of its consume-ok.
+    early_offset: Option<(Name, i64)>,
+    /// The key of the queue that an empty name means.
     pub(super) last_queue: Name,
     /// Carried over, so that no request id is used twice.
     pub(super) last_serial: u32,
@@ -67,6 +71,7 @@ impl Record {
             consumers: BTreeMap::new(),
             has_streams: false,
             pending: VecDeque::new(),
+            early_offset: None,
             last_queue: Name::default(),
             last_serial: 1,
             is_closing: false,
@@ -99,20 +104,50 @@ impl Record {
         singles.map(|number| number..=number).chain(rest)
     }
 
-    pub(super) fn remove_consumer(
-        &mut self,
-        tag: &[u8],
-        topology: &mut Topology,
-        now: Instant,
-    ) -> Option<Name> {
-        let queue = self.consumers.remove(tag)?.consume.queue;
-        topology.remove_consumer(&queue, now);
-        Some(queue)
+    pub(super) fn remove_consumer(&mut self, tag: &[u8], topology: &mut Topology, now: Instant) {
+        if let Some(consumer) = self.consumers.remove(tag) {
+            topology.remove_consumer(self.id, &consumer.consume, now);
+        }
+    }
+
+    pub(super) fn note_offset(&mut self, delivery: &Delivery<'_>) {
+        let tag = delivery.consumer_tag();
+        let offset = || delivery.header(STREAM_OFFSET)?.as_i64();
+        match (self.consumers.get_mut(&tag[..]), &mut self.early_offset) {
+            (Some(consumer), _) if !consumer.is_stream => {}
+            (Some(consumer), _) => consumer.last_offset = offset().or(consumer.last_offset),
+            (None, Some((early, last))) if early[..] == tag[..] => {
+                *last = offset().unwrap_or(*last)
+            }
+            (None, early) => *early = offset().map(|offset| (tag.into_owned(), offset)),
+        }
+    }
+
+    /// The application's requests that have yet to be entered, oldest first.
+    pub(super) fn unanswered(&self) -> impl DoubleEndedIterator<Item = &Method<'static>> {
+        self.pending.iter().filter_map(|pending| pending.method.as_ref())
+    }
+
+    /// Spells out an empty name, which means the queue that the channel declared last.
+    pub(super) fn name_last_queue(&self, method: &mut Method<'_>, topology: &Topology) {
+        if !means_last_queue(method) {
+            return;
+        }
+        let last = topology.current_name(&self.last_queue);
+        queue_name(method).into_iter().for_each(|name| *name = last.clone());
+        // An empty key beside an empty name stands for that name too.
+        if let Method::QueueBind(QueueBind { routing_key, .. })
+        | Method::QueueUnbind(QueueUnbind { routing_key, .. }) = method
+            && routing_key.is_empty()
+        {
+            *routing_key = last.clone();
+        }
     }
 
     /// The channel's life on the broker has ended.
     pub(super) fn interrupt(&mut self) {
         self.is_interrupted |= core::mem::take(&mut self.is_exposed);
+        self.early_offset = None;
         self.consumers.values_mut().for_each(|consumer| consumer.is_live = false);
     }
 
@@ -128,24 +163,19 @@ impl Record {
     /// Enters a request that has succeeded, with its reply if it has one.
     pub(super) fn apply(
         &mut self,
-        method: Method<'static>,
+        mut method: Method<'static>,
         reply: Option<&Method<'_>>,
         topology: &mut Topology,
         now: Instant,
     ) {
-        // An empty name means the queue that the channel declared last.
-        let key = |topology: &Topology, name: &Name| {
-            topology.key_of(if name.is_empty() { &self.last_queue } else { name })
+        self.name_last_queue(&mut method, topology);
+        if means_last_queue(&mut method) {
+            // A loss has taken the reply that would have named it.
+            return;
+        }
+        let queue_binding = |topology: &Topology, queue: &Name, source, routing_key, arguments| {
+            Binding::new(Target::Queue, topology.key_of(queue), source, routing_key, &arguments)
         };
-        let queue_binding =
-            |topology: &Topology, queue: &Name, source, routing_key: Name, arguments| {
-                let routing_key = if queue.is_empty() && routing_key.is_empty() {
-                    self.last_queue.clone()
-                } else {
-                    routing_key
-                };
-                Binding::new(Target::Queue, key(topology, queue), source, routing_key, &arguments)
-            };
         match method {
             Method::ExchangeDeclare(declare) => topology.declare_exchange(declare),
             Method::ExchangeDelete(delete) => topology.delete_exchange(&delete.exchange),
@@ -166,13 +196,13 @@ impl Record {
                 )]);
             }
             Method::QueueDeclare(declare) => {
-                self.last_queue = match reply {
-                    Some(Method::QueueDeclareOk(ok)) => ok.queue.clone().into_owned(),
-                    _ => declare.queue.clone(),
-                };
-                topology.declare_queue(topology.key_of(&self.last_queue), declare, now);
+                self.last_queue = topology.key_of(match reply {
+                    Some(Method::QueueDeclareOk(ok)) => &ok.queue,
+                    _ => &declare.queue,
+                });
+                topology.declare_queue(self.last_queue.clone(), declare, now);
             }
-            Method::QueueDelete(delete) => topology.delete_queue(&key(topology, &delete.queue)),
+            Method::QueueDelete(delete) => topology.delete_queue(&topology.key_of(&delete.queue)),
             Method::QueueBind(m) => topology.bind(queue_binding(
                 topology,
                 &m.queue,
@@ -189,14 +219,13 @@ impl Record {
                     m.arguments,
                 )]);
             }
-            Method::BasicGet(get) => topology.note_use(&key(topology, &get.queue), now),
             Method::BasicQos(qos) if qos.global => self.shared_prefetch = qos.prefetch_count,
             Method::BasicQos(qos) => self.prefetch = qos.prefetch_count,
             Method::BasicConsume(mut consume) => {
                 if let Some(Method::BasicConsumeOk(ok)) = reply {
                     consume.consumer_tag = ok.consumer_tag.clone().into_owned();
                 }
-                (consume.queue, consume.no_wait) = (key(topology, &consume.queue), false);
+                (consume.queue, consume.no_wait) = (topology.key_of(&consume.queue), false);
                 let kind = topology
                     .queues
                     .get(&consume.queue)
@@ -204,18 +233,20 @@ impl Record {
                 let is_stream = kind.and_then(Value::as_str) == Some("stream")
                     || consume.arguments.get(STREAM_OFFSET).is_some();
                 self.has_streams |= is_stream;
-                topology.add_consumer(&consume.queue);
+                topology.add_consumer(self.id, &consume);
+                let early = self.early_offset.take();
+                let early = early.filter(|(tag, _)| is_stream && *tag == consume.consumer_tag);
                 let consumer = Consumer {
                     consume,
                     prefetch: self.prefetch,
                     is_stream,
-                    last_offset: None,
+                    last_offset: early.map(|(_, offset)| offset),
                     is_live: true,
                 };
                 self.consumers.insert(consumer.consume.consumer_tag.clone(), consumer);
             }
             Method::BasicCancel(cancel) => {
-                drop(self.remove_consumer(&cancel.consumer_tag, topology, now))
+                self.remove_consumer(&cancel.consumer_tag, topology, now)
             }
             _ => {}
         }
@@ -227,7 +258,9 @@ pub(super) fn is_recorded(kind: MethodKind) -> bool {
     use MethodKind::*;
     !matches!(
         kind,
-        QueuePurge
+        ConnectionUpdateSecret
+            | QueuePurge
+            | BasicGet
             | ChannelFlow
             | BasicRecover
             | BasicRecoverAsync
@@ -250,6 +283,11 @@ pub(super) fn holds_unanswered(method: &Method<'_>) -> bool {
         | Method::BasicQos(_) => true,
         other => other.is_no_wait(),
     }
+}
+
+fn means_last_queue(method: &mut Method<'_>) -> bool {
+    method.kind() != MethodKind::QueueDeclare
+        && queue_name(method).is_some_and(|name| name.is_empty())
 }
 
 /// The queue that a request names.

@@ -6,40 +6,42 @@
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
-use super::record::{Consumer, Record, STREAM_OFFSET};
+use super::record::{Consumer, STREAM_OFFSET};
 use super::topology::{Binding, Name, Target};
-use super::{Entity, Event, Phase, RecoveringClient};
+use super::{Event, Phase, RecoveringClient};
 use crate::connection::ledger::Mode;
 use crate::method::*;
-use crate::{ChannelId, CloseReason, Error, Instant, ReplyCode, RequestId};
-
-/// How often a step may end the whole connection before it is given up.
-const MAX_STRIKES: u32 = 3;
+use crate::{ChannelId, Error, Fault, Instant, RequestId, client};
 
 #[derive(Clone, PartialEq, Eq)]
-enum Step {
+pub(super) enum Step {
     Exchange(Name),
     Queue(Name),
     Binding(Binding),
     CloseScratch,
     Channel(ChannelId),
     Consumer(ChannelId, Name),
+    /// Until the server has accepted every channel and its settings, the attempt may yet fail.
+    AwaitChannels,
     Republish(ChannelId),
 }
 
 #[derive(Default)]
 pub(super) struct Restoration {
-    steps: VecDeque<Step>,
+    pub(super) steps: VecDeque<Step>,
     /// The step that waits: on which channel, and for which reply unless it is the channel's close.
-    current: Option<(Step, ChannelId, Option<RequestId>)>,
-    scratch: Option<ChannelId>,
+    pub(super) current: Option<(Step, ChannelId, Option<RequestId>)>,
+    pub(super) scratch: Option<ChannelId>,
     /// The queues that the lost connection still owns. They wait, and their bindings and consumers
     /// with them, while the rest goes on.
-    locked: BTreeSet<Name>,
-    lock_deadline: Instant,
+    pub(super) locked: BTreeSet<Name>,
+    pub(super) lock_deadline: Instant,
     lock_rounds: u32,
     pub(super) retry_at: Option<Instant>,
-    strikes: Option<(Step, u32)>,
+    /// The step that last ended a connection, and how many it has ended in a row.
+    pub(super) strikes: Option<(Step, u32)>,
+    /// How often what is auto-deleted has been made again on this connection after a 404.
+    pub(super) remakes: u32,
     /// How many channels have been reopened, which keeps the tags of each life apart.
     reopenings: u64,
 }
@@ -47,6 +49,17 @@ pub(super) struct Restoration {
 impl Restoration {
     pub(super) fn has_run(&self) -> bool {
         self.reopenings > 0
+    }
+
+    /// Drops all that concerns one connection.
+    pub(super) fn reset(&mut self) {
+        *self =
+            Self { strikes: self.strikes.take(), reopenings: self.reopenings, ..Self::default() };
+    }
+
+    /// Puts `steps` ahead of the rest.
+    pub(super) fn insert(&mut self, steps: Vec<Step>) {
+        steps.into_iter().rev().for_each(|step| self.steps.push_front(step));
     }
 }
 
@@ -61,13 +74,14 @@ impl RecoveringClient {
         steps.push_back(Step::CloseScratch);
         steps.extend(channels.iter().copied().map(Step::Channel));
         steps.extend(channels.iter().flat_map(|channel| self.consumer_steps(*channel)));
+        steps.push_back(Step::AwaitChannels);
         steps.extend(channels.into_iter().map(Step::Republish));
         self.restoration.steps = steps;
         (self.restoration.lock_deadline, self.restoration.lock_rounds) =
             (self.now + self.policy.lock_timeout, 0);
     }
 
-    fn consumer_steps(&self, channel: ChannelId) -> Vec<Step> {
+    pub(super) fn consumer_steps(&self, channel: ChannelId) -> Vec<Step> {
         let tags = self.records.get(channel).into_iter().flat_map(|record| record.consumers.keys());
         tags.map(|tag| Step::Consumer(channel, tag.clone())).collect()
     }
@@ -98,16 +112,27 @@ impl RecoveringClient {
         }
         while self.restoration.current.is_none() {
             let Some(step) = self.restoration.steps.pop_front() else { return self.end_pass() };
+            if step == Step::AwaitChannels && self.is_any_channel_waiting() {
+                return self.restoration.steps.push_front(step);
+            }
             match self.take_step(&step) {
                 Ok(awaited) => {
                     self.restoration.current =
                         awaited.map(|(channel, request)| (step, channel, request))
                 }
-                // The confirms of what is in the output will bring the loop back here.
-                Err(Error::Full(_)) => return self.restoration.steps.push_front(step),
+                // Confirms, or the server's next flow, will bring the loop back here.
+                Err(Error::Full(_) | Error::Misuse(Fault::Paused)) => {
+                    return self.restoration.steps.push_front(step);
+                }
                 Err(cause) => self.give_up_on(step, cause),
             }
         }
+    }
+
+    fn is_any_channel_waiting(&self) -> bool {
+        let mut channels =
+            self.records.iter().flat_map(|record| self.client.channels.get(record.id));
+        channels.any(|channel| !channel.ledger.requests.is_empty())
     }
 
     fn end_pass(&mut self) {
@@ -144,6 +169,7 @@ impl RecoveringClient {
             }
             Step::Channel(channel) => return self.reopen(*channel).map(|()| None),
             Step::Consumer(channel, tag) => return self.restart_consumer(*channel, tag),
+            Step::AwaitChannels => None,
             Step::Republish(channel) => return self.republish(*channel).map(|()| None),
         };
         let Some(request) = request else { return Ok(None) };
@@ -183,14 +209,21 @@ impl RecoveringClient {
             return Ok(None);
         };
         let is_cancel = |method: &Method<'_>| matches!(method, Method::BasicCancel(cancel) if cancel.consumer_tag == *tag);
-        let is_cancelling =
-            record.pending.iter().filter_map(|pending| pending.method.as_ref()).any(is_cancel);
+        let is_cancelling = record.unanswered().any(is_cancel);
         let is_due = |consumer: &&Consumer| {
             !consumer.is_live
                 && !is_cancelling
                 && !self.restoration.locked.contains(&consumer.consume.queue)
         };
         let Some(consumer) = record.consumers.get(tag).filter(is_due) else { return Ok(None) };
+        if self.phase == Phase::Up && !self.topology.has_consumer(channel, &consumer.consume) {
+            // The application has deleted the queue that it waited for, so a consume would only
+            // close the channel.
+            self.records.get_mut(channel).and_then(|record| record.consumers.remove(tag));
+            let consumer_tag = tag.clone();
+            self.events.push_back(client::Event::Cancelled { channel, consumer_tag });
+            return Ok(None);
+        }
         let mut consume = consumer
             .consume
             .clone()
@@ -201,7 +234,11 @@ impl RecoveringClient {
         self.client.outbox.measure_method(&consume.clone().into())?;
 
         // A consumer keeps the prefetch that the channel had when it started.
-        let (own, later) = (consumer.prefetch, record.prefetch);
+        let asked = record.unanswered().rev().find_map(|method| match method {
+            Method::BasicQos(qos) if !qos.global => Some(qos.prefetch_count),
+            _ => None,
+        });
+        let (own, later) = (consumer.prefetch, asked.unwrap_or(record.prefetch));
         if own != later {
             self.ask(channel, BasicQos::new(own).into());
         }
@@ -217,13 +254,9 @@ impl RecoveringClient {
         for (number, copy) in
             record.copies.range(record.republished.last().map_or(0, |last| last + 1)..)
         {
-            let Method::BasicPublish(mut method) = copy.method() else { continue };
-            if let Some(name) =
-                self.topology.renamed(&method.routing_key).filter(|_| method.exchange.is_empty())
-            {
-                method.routing_key = name.into();
-            }
-            self.client.publish(channel, &method, copy)?;
+            let Method::BasicPublish(method) = copy.method() else { continue };
+            let rerouted = self.topology.rerouted(&method);
+            self.client.publish(channel, rerouted.as_ref().unwrap_or(&method), copy)?;
             record.republished.push(*number);
         }
         Ok(())
@@ -243,119 +276,13 @@ impl RecoveringClient {
             (Some((Step::Consumer(channel, tag), ..)), _) => {
                 let consumer =
                     self.records.get_mut(channel).and_then(|record| record.consumers.get_mut(&tag));
-                consumer.into_iter().for_each(|consumer| consumer.is_live = true);
+                if let Some(consumer) = consumer {
+                    consumer.is_live = true;
+                    // A delete of its queue that a loss cut off may not have taken effect.
+                    self.topology.add_consumer(channel, &consumer.consume);
+                }
             }
             _ => {}
-        }
-    }
-
-    /// Tells whether the close is recovery's own affair, and not the end of an application's channel.
-    pub(super) fn on_restored_channel_closed(
-        &mut self,
-        channel: ChannelId,
-        reason: &CloseReason,
-    ) -> bool {
-        let is_scratch = self.restoration.scratch.take_if(|scratch| *scratch == channel).is_some();
-        let Some((step, ..)) = self.restoration.current.take_if(|(_, on, _)| *on == channel) else {
-            return is_scratch;
-        };
-        let cause = Error::ChannelClosed(reason.clone().into());
-        let is_locked = reason.code == ReplyCode::RESOURCE_LOCKED;
-        match step {
-            Step::CloseScratch => {}
-            Step::Queue(key) if is_locked && self.now < self.restoration.lock_deadline => {
-                self.restoration.locked.insert(key);
-            }
-            // Once the application is using the channel again, its close is the application's news.
-            Step::Consumer(..) if self.phase == Phase::Up => return false,
-            Step::Consumer(..) => {
-                self.give_up_on(step, cause);
-                self.records.get_mut(channel).into_iter().for_each(Record::interrupt);
-                let again =
-                    [Step::Channel(channel)].into_iter().chain(self.consumer_steps(channel));
-                again.rev().for_each(|step| self.restoration.steps.push_front(step));
-            }
-            step => self.give_up_on(step, cause),
-        }
-        true
-    }
-
-    /// The connection has ended in the middle of a step, perhaps because of it.
-    pub(super) fn interrupt_restoration(&mut self, cause: &Error) {
-        let Restoration { current, strikes, reopenings, .. } =
-            core::mem::take(&mut self.restoration);
-        self.restoration = Restoration { strikes, reopenings, ..Restoration::default() };
-        let failed = cause.close_reason().and_then(|reason| reason.method);
-        if let Some((step, _, Some(request))) = current
-            && failed == Some(request.kind.id())
-        {
-            let earlier = self.restoration.strikes.take().filter(|(suspect, _)| *suspect == step);
-            match earlier.map_or(1, |(_, count)| count + 1) {
-                MAX_STRIKES => self.give_up_on(step, cause.clone()),
-                count => self.restoration.strikes = Some((step, count)),
-            }
-        }
-    }
-
-    fn give_up_on(&mut self, step: Step, cause: Error) {
-        let entity = match step {
-            Step::Exchange(name) => {
-                self.topology.exchanges.remove(&name);
-                Entity::Exchange(name)
-            }
-            Step::Queue(key) => return self.give_up_on_queue(&key, &cause),
-            Step::Binding(binding) => {
-                let destination = self.topology.current_name(&binding.destination).clone();
-                let (source, routing_key) = (binding.source.clone(), binding.routing_key.clone());
-                self.topology.forget_binding(binding);
-                Entity::Binding { source, destination, routing_key }
-            }
-            Step::Consumer(channel, consumer_tag) => {
-                let record = self.records.get_mut(channel);
-                record.and_then(|record| {
-                    record.remove_consumer(&consumer_tag, &mut self.topology, self.now)
-                });
-                Entity::Consumer { channel, consumer_tag }
-            }
-            // The new server allows fewer channels, or smaller frames, than the old one did.
-            Step::Channel(channel) | Step::Republish(channel) => {
-                let reason = CloseReason::refusal(
-                    Side::Client,
-                    ReplyCode::PRECONDITION_FAILED,
-                    &cause,
-                    MethodId::default(),
-                );
-                if self.client.close_channel_for(channel, reason.clone()).is_err()
-                    && self.client.channels.get(channel).is_err()
-                {
-                    self.end_channel(channel, *reason);
-                }
-                return;
-            }
-            Step::CloseScratch => return,
-        };
-        self.emit(Event::NotRestored { entity, cause });
-    }
-
-    fn give_up_on_queue(&mut self, key: &Name, cause: &Error) {
-        let entity = Entity::Queue(self.topology.current_name(key).clone());
-        self.topology.forget_queue(key);
-        self.emit(Event::NotRestored { entity, cause: cause.clone() });
-        // A queue that exists with other arguments can still be used. One that is locked cannot, and
-        // a consumer's failure now would close a channel that is in use.
-        if self.phase == Phase::Up || cause.code() == Some(ReplyCode::RESOURCE_LOCKED) {
-            let bindings =
-                self.topology.bindings_to(Target::Queue, key).into_iter().map(Step::Binding);
-            let consumers = self.records.iter().flat_map(|record| {
-                let stranded = record
-                    .consumers
-                    .iter()
-                    .filter(|(_, consumer)| !consumer.is_live && consumer.consume.queue == *key);
-                stranded.map(|(tag, _)| Step::Consumer(record.id, tag.clone()))
-            });
-            for step in Vec::from_iter(bindings.chain(consumers)) {
-                self.give_up_on(step, cause.clone());
-            }
         }
     }
 }

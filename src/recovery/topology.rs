@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use crate::method::*;
-use crate::{Instant, Table, TableRef, Text};
+use crate::{ChannelId, Instant, Table, TableRef, Text};
 
 pub(super) type Name = Text<'static>;
 
@@ -59,7 +59,8 @@ pub(super) struct Topology {
     pub(super) bindings: BTreeSet<Binding>,
     by_source: BTreeSet<(Name, Binding)>,
     keys_of_later_names: BTreeMap<Name, Name>,
-    consumer_counts: BTreeMap<Name, usize>,
+    /// The channel and the tag of each consumer, by its queue.
+    consumers: BTreeMap<Name, BTreeSet<(ChannelId, Name)>>,
     queues_after_sweep: usize,
 }
 
@@ -78,6 +79,13 @@ impl Topology {
             .get(self.keys_of_later_names.get(name).map_or(name, Name::as_bytes))?
             .later_names
             .back()
+    }
+
+    /// The publish to send in its place, if it goes by the default exchange to a renamed queue.
+    #[inline]
+    pub(super) fn rerouted(&self, publish: &BasicPublish<'_>) -> Option<BasicPublish<'_>> {
+        let name = publish.exchange.is_empty().then(|| self.renamed(&publish.routing_key))??;
+        Some(BasicPublish::new("", name).mandatory(publish.mandatory).immediate(publish.immediate))
     }
 
     pub(super) fn current_name<'a>(&'a self, key: &'a Name) -> &'a Name {
@@ -132,7 +140,7 @@ impl Topology {
     pub(super) fn forget_expired(&mut self, now: Instant) {
         let has_expired = |(key, queue): &(&Name, &Queue)| {
             let idle = queue.declare.arguments.get("x-expires").and_then(|millis| millis.as_int());
-            !self.consumer_counts.contains_key(*key)
+            !self.consumers.contains_key(*key)
                 && idle.is_some_and(|idle| queue.last_used + Duration::from_millis(idle) <= now)
         };
         for key in
@@ -143,27 +151,51 @@ impl Topology {
         self.queues_after_sweep = self.queues.len();
     }
 
-    pub(super) fn note_use(&mut self, key: &Name, now: Instant) {
+    /// `name` may be any that the queue has had.
+    pub(super) fn note_use(&mut self, name: &[u8], now: Instant) {
+        let key = self.keys_of_later_names.get(name).map_or(name, Name::as_bytes);
         if let Some(queue) = self.queues.get_mut(key) {
             queue.last_used = now;
         }
     }
 
-    pub(super) fn add_consumer(&mut self, key: &Name) {
-        *self.consumer_counts.entry(key.clone()).or_default() += 1;
+    pub(super) fn add_consumer(&mut self, channel: ChannelId, consume: &BasicConsume<'static>) {
+        let consumers = self.consumers.entry(consume.queue.clone()).or_default();
+        consumers.insert((channel, consume.consumer_tag.clone()));
     }
 
-    pub(super) fn remove_consumer(&mut self, key: &Name, now: Instant) {
-        match self.consumer_counts.get_mut(key) {
-            Some(count @ 2..) => *count -= 1,
-            _ => {
-                self.consumer_counts.remove(key);
-                self.note_use(key, now);
-                if self.queues.get(key).is_some_and(|queue| queue.declare.auto_delete) {
-                    self.delete_queue(key);
-                }
+    /// False once the consumer's queue has been deleted.
+    pub(super) fn has_consumer(&self, channel: ChannelId, consume: &BasicConsume<'static>) -> bool {
+        let consumers = self.consumers.get(&consume.queue);
+        consumers.is_some_and(|all| all.contains(&(channel, consume.consumer_tag.clone())))
+    }
+
+    pub(super) fn remove_consumer(
+        &mut self,
+        channel: ChannelId,
+        BasicConsume { queue: key, consumer_tag, .. }: &BasicConsume<'static>,
+        now: Instant,
+    ) {
+        let Some(consumers) = self.consumers.get_mut(key) else { return };
+        if consumers.remove(&(channel, consumer_tag.clone())) && consumers.is_empty() {
+            self.consumers.remove(key);
+            self.note_use(key, now);
+            if self.is_auto_delete(Target::Queue, key) {
+                self.delete_queue(key);
             }
         }
+    }
+
+    pub(super) fn is_auto_delete(&self, target: Target, name: &Name) -> bool {
+        match target {
+            Target::Exchange => self.exchanges.get(name).is_some_and(|known| known.auto_delete),
+            Target::Queue => self.queues.get(name).is_some_and(|known| known.declare.auto_delete),
+        }
+    }
+
+    pub(super) fn has_auto_delete_end(&self, binding: &Binding) -> bool {
+        self.is_auto_delete(Target::Exchange, &binding.source)
+            || self.is_auto_delete(binding.target, &binding.destination)
     }
 
     /// Forgets a queue's declaration, and leaves its bindings.
@@ -175,6 +207,7 @@ impl Topology {
 
     pub(super) fn delete_queue(&mut self, key: &Name) {
         self.forget_queue(key);
+        self.consumers.remove(key);
         self.unbind(self.bindings_to(Target::Queue, key));
     }
 
@@ -193,7 +226,7 @@ impl Topology {
         while let Some(binding) = bindings.pop() {
             let source = binding.source.clone();
             if self.forget_binding(binding)
-                && self.exchanges.get(&source).is_some_and(|exchange| exchange.auto_delete)
+                && self.is_auto_delete(Target::Exchange, &source)
                 && self.bindings_from(&source).next().is_none()
             {
                 bindings.extend(self.remove_exchange(&source));

@@ -1,0 +1,189 @@
+//! What becomes of a step that the server refuses: it waits, is tried again, or is given up.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use super::record::Record;
+use super::restore::Step;
+use super::topology::{Name, Target};
+use super::{Entity, Event, Phase, RecoveringClient};
+use crate::method::*;
+use crate::{ChannelId, CloseReason, Error, ReplyCode};
+
+/// How often a step may end the whole connection before it is given up.
+const MAX_STRIKES: u32 = 3;
+
+/// How often on one connection a 404 is put down to auto-deletion.
+const MAX_REMAKES: u32 = 3;
+
+impl RecoveringClient {
+    /// Tells whether the close is recovery's own affair, and not the end of an application's channel.
+    pub(super) fn on_restored_channel_closed(
+        &mut self,
+        channel: ChannelId,
+        reason: &CloseReason,
+    ) -> bool {
+        let is_scratch = self.restoration.scratch.take_if(|scratch| *scratch == channel).is_some();
+        let Some((step, ..)) = self.restoration.current.take_if(|(_, on, _)| *on == channel) else {
+            return is_scratch;
+        };
+        let cause = Error::ChannelClosed(reason.clone().into());
+        let is_locked = reason.code == ReplyCode::RESOURCE_LOCKED;
+        match step {
+            Step::CloseScratch => {}
+            Step::Queue(key) if is_locked && self.now < self.restoration.lock_deadline => {
+                self.restoration.locked.insert(key);
+            }
+            // Once the application is using the channel again, its close is the application's news.
+            Step::Consumer(..) if self.phase == Phase::Up => return false,
+            // Nor is the consumer to blame if the channel's own settings are refused.
+            Step::Consumer(..)
+                if reason.method.is_some_and(|id| id != MethodKind::BasicConsume.id()) =>
+            {
+                return false;
+            }
+            Step::Consumer(..) => {
+                let fallen = self.queues_consumed_only_on(channel);
+                if !self.deserves_remake(&step, reason) {
+                    self.give_up_on(step, cause);
+                }
+                self.records.get_mut(channel).into_iter().for_each(Record::interrupt);
+                self.restoration.insert(self.consumer_steps(channel));
+                self.restoration.steps.push_front(Step::Channel(channel));
+                // The channel has taken its other consumers with it, and perhaps their queues.
+                self.remake_auto_deleted(fallen);
+            }
+            Step::Binding(_) if self.deserves_remake(&step, reason) => {
+                self.remake_auto_deleted(BTreeSet::new());
+            }
+            step => self.give_up_on(step, cause),
+        }
+        true
+    }
+
+    /// When the server at last drops the lost connection, what only that one used is auto-deleted,
+    /// even if it has just been declared again.
+    fn deserves_remake(&mut self, step: &Step, reason: &CloseReason) -> bool {
+        let is_fragile = match step {
+            Step::Binding(binding) => self.topology.has_auto_delete_end(binding),
+            Step::Consumer(channel, tag) => {
+                let consumer = self.records.get(*channel).and_then(|r| r.consumers.get(tag));
+                consumer
+                    .is_some_and(|c| self.topology.is_auto_delete(Target::Queue, &c.consume.queue))
+            }
+            _ => false,
+        };
+        let deserves = is_fragile
+            && reason.code == ReplyCode::NOT_FOUND
+            && self.restoration.remakes < MAX_REMAKES;
+        self.restoration.remakes += u32::from(deserves);
+        deserves
+    }
+
+    fn queues_consumed_only_on(&self, channel: ChannelId) -> BTreeSet<Name> {
+        let consumed = |here: bool| {
+            let records = self.records.iter().filter(|record| (record.id == channel) == here);
+            let live = records.flat_map(|record| record.consumers.values()).filter(|c| c.is_live);
+            BTreeSet::from_iter(live.map(|consumer| consumer.consume.queue.clone()))
+        };
+        &consumed(true) - &consumed(false)
+    }
+
+    /// Declares and binds again whatever is auto-delete. A server-named queue would be doubled by
+    /// that, so it must be among those known to have `fallen`.
+    fn remake_auto_deleted(&mut self, fallen: BTreeSet<Name>) {
+        let topology = &self.topology;
+        let exchanges = topology.exchanges.iter().filter(|(_, declare)| declare.auto_delete);
+        let queues = topology.queues.iter().filter(|(key, queue)| {
+            queue.declare.auto_delete
+                && (!queue.declare.queue.is_empty() || fallen.contains(*key))
+                && !self.restoration.locked.contains(*key)
+        });
+        let bindings = topology.bindings.iter().filter(|b| topology.has_auto_delete_end(b));
+        let mut steps = Vec::from_iter(exchanges.map(|(name, _)| Step::Exchange(name.clone())));
+        steps.extend(queues.map(|(key, _)| Step::Queue(key.clone())));
+        steps.extend(bindings.cloned().map(Step::Binding));
+        steps.push(Step::CloseScratch);
+        self.restoration.insert(steps);
+    }
+
+    /// The connection has ended in the middle of a step, perhaps because of it.
+    pub(super) fn interrupt_restoration(&mut self, cause: &Error) {
+        let current = self.restoration.current.take();
+        self.restoration.reset();
+        let failed = cause.close_reason().and_then(|reason| reason.method);
+        if let Some((step, _, Some(request))) = current
+            && failed == Some(request.kind.id())
+        {
+            let earlier = self.restoration.strikes.take().filter(|(suspect, _)| *suspect == step);
+            match earlier.map_or(1, |(_, count)| count + 1) {
+                MAX_STRIKES => self.give_up_on(step, cause.clone()),
+                count => self.restoration.strikes = Some((step, count)),
+            }
+        }
+    }
+
+    pub(super) fn give_up_on(&mut self, step: Step, cause: Error) {
+        let entity = match step {
+            Step::Exchange(name) => {
+                self.topology.exchanges.remove(&name);
+                Entity::Exchange(name)
+            }
+            Step::Queue(key) => return self.give_up_on_queue(&key, &cause),
+            Step::Binding(binding) => {
+                let destination = self.topology.current_name(&binding.destination).clone();
+                let (source, routing_key) = (binding.source.clone(), binding.routing_key.clone());
+                if !self.topology.forget_binding(binding) {
+                    // The application has undone it meanwhile.
+                    return;
+                }
+                Entity::Binding { source, destination, routing_key }
+            }
+            Step::Consumer(channel, consumer_tag) => {
+                if let Some(record) = self.records.get_mut(channel) {
+                    record.remove_consumer(&consumer_tag, &mut self.topology, self.now);
+                }
+                Entity::Consumer { channel, consumer_tag }
+            }
+            // The new server allows fewer channels, or smaller frames, than the old one did.
+            Step::Channel(channel) | Step::Republish(channel) => {
+                let reason = CloseReason::refusal(
+                    Side::Client,
+                    ReplyCode::PRECONDITION_FAILED,
+                    &cause,
+                    MethodId::default(),
+                );
+                if self.client.close_channel_for(channel, reason.clone()).is_err()
+                    && self.client.channels.get(channel).is_err()
+                {
+                    self.end_channel(channel, *reason);
+                }
+                return;
+            }
+            Step::CloseScratch | Step::AwaitChannels => return,
+        };
+        self.emit(Event::NotRestored { entity, cause });
+    }
+
+    fn give_up_on_queue(&mut self, key: &Name, cause: &Error) {
+        let entity = Entity::Queue(self.topology.current_name(key).clone());
+        self.topology.forget_queue(key);
+        self.emit(Event::NotRestored { entity, cause: cause.clone() });
+        // A queue that exists with other arguments can still be used. One that is locked cannot, and
+        // a consumer's failure now would close a channel that is in use.
+        if self.phase == Phase::Up || cause.code() == Some(ReplyCode::RESOURCE_LOCKED) {
+            let bindings =
+                self.topology.bindings_to(Target::Queue, key).into_iter().map(Step::Binding);
+            let consumers = self.records.iter().flat_map(|record| {
+                let stranded = record
+                    .consumers
+                    .iter()
+                    .filter(|(_, consumer)| !consumer.is_live && consumer.consume.queue == *key);
+                stranded.map(|(tag, _)| Step::Consumer(record.id, tag.clone()))
+            });
+            for step in Vec::from_iter(bindings.chain(consumers)) {
+                self.give_up_on(step, cause.clone());
+            }
+        }
+    }
+}
