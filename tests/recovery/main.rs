@@ -1,0 +1,13 @@
+//! The recovering client against the pure broker and a scripted server, on a virtual clock.
+
+mod support;
+
+mod consuming;
+mod credentials;
+mod dialling;
+mod ending;
+mod memory;
+mod publishing;
+mod setbacks;
+mod simulation;
+mod topology;
