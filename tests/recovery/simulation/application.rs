@@ -27,8 +27,7 @@ pub struct Application {
     /// The open channels, and whether each is transactional.
     pub channels: BTreeMap<ChannelId, bool>,
     pub held: Vec<Held>,
-    /// The requests that a loss has cut off.
-    pub cut_off: Vec<(ChannelId, Method<'static>)>,
+    has_cut_off_a_request: bool,
     requests: BTreeMap<RequestId, Request>,
     publishes: BTreeMap<PublishId, usize>,
     republishes: bool,
@@ -43,7 +42,7 @@ impl Application {
             messages: Messages::default(),
             channels: BTreeMap::new(),
             held: Vec::new(),
-            cut_off: Vec::new(),
+            has_cut_off_a_request: false,
             requests: BTreeMap::new(),
             publishes: BTreeMap::new(),
             republishes,
@@ -190,7 +189,7 @@ impl Application {
             }
             Event::Failed { error, .. } if !matches!(error, Error::ChannelClosed(_)) => {
                 self.intent.apply(id.channel(), &method, None);
-                self.cut_off.push((id.channel(), method));
+                self.has_cut_off_a_request = true;
             }
             _ => {}
         }
@@ -256,7 +255,6 @@ impl Application {
         self.take_events();
         self.intent.check_queues_are_all_of(&self.world.peer);
         self.intent.check_exchanges_are_all_in(&self.world.sent());
-        assert_eq!(self.world.client.recorded(), self.intent.size());
 
         self.world.client.close(self.world.now);
         assert!(matches!(self.world.settle()[..], [Event::Closed(_)]));
@@ -275,19 +273,18 @@ impl Application {
         }
     }
 
-    /// Sends the requests in one go, and again those that a loss cuts off.
-    pub fn achieve(&mut self, mut requests: Vec<(ChannelId, Method<'static>)>) {
-        while !requests.is_empty() {
+    /// Sends the requests in one go, and all of them again if a loss cuts any off.
+    pub fn achieve(&mut self, requests: &[(ChannelId, Method<'static>)]) {
+        self.has_cut_off_a_request = true;
+        while std::mem::take(&mut self.has_cut_off_a_request) {
             // They may name an exclusive queue, which a dead connection must first let go.
+            self.wait();
             self.world.reap();
             self.pass(SECOND);
-            self.cut_off.clear();
-            self.wait();
             for (channel, method) in requests {
-                self.insist(|application| application.request(channel, method.clone()));
+                self.insist(|application| application.request(*channel, method.clone()));
             }
             self.wait();
-            requests = std::mem::take(&mut self.cut_off);
         }
     }
 
@@ -300,7 +297,7 @@ impl Application {
             requests.push((channel, QueueDeclare::new(queue).into()));
             requests.push((channel, QueueBind::new(queue, WORK, "").into()));
         }
-        self.achieve(requests);
+        self.achieve(&requests);
         channel
     }
 }

@@ -16,25 +16,25 @@ fn build(app: &mut Application) -> Channels {
     let plain = app.set_up();
     let [confirming, consuming, transactional] =
         [(); 3].map(|()| app.insist(Application::open_channel));
-    app.achieve(vec![
+    app.achieve(&[
         (confirming, ConfirmSelect::default().into()),
         (transactional, TxSelect {}.into()),
         (consuming, BasicQos::new(2).into()),
-        (consuming, consume(JOBS, "c").into()),
+        (plain, QueueDeclare::new("own").exclusive(true).into()),
+        (plain, QueueDeclare::new("old").into()),
+    ]);
+    app.achieve(&[(plain, QueueDeclare::temporary().into())]);
+    let named = app.intent.queues.keys().find(|name| name.starts_with("amq.")).unwrap().clone();
+    app.achieve(&[
         (plain, exchange("x").durable(false).auto_delete(true).into()),
         (plain, exchange("y").into()),
         (plain, ExchangeBind::new("x", "y", "k").into()),
-        (plain, QueueDeclare::new("own").exclusive(true).into()),
-        (plain, QueueDeclare::new("old").into()),
-        (plain, QueueDeclare::temporary().into()),
-    ]);
-    let named = app.intent.queues.keys().find(|name| name.starts_with("amq.")).unwrap().clone();
-    app.achieve(vec![
         (plain, QueueBind::new(named.clone(), "x", "k").into()),
         (plain, QueueDelete::new("old").into()),
-        (consuming, BasicConsume::new(named).into()),
-        (consuming, consume("own", "o").into()),
     ]);
+    for consume in [consume(JOBS, "c"), BasicConsume::new(named), consume("own", "o")] {
+        app.achieve(&[(consuming, consume.into())]);
+    }
     Channels { plain, confirming, consuming, transactional }
 }
 
@@ -84,34 +84,28 @@ fn session(republishes: bool, direction: Direction, loss: Loss, at: Option<usize
     [first, total]
 }
 
-fn cut_everywhere(republishes: bool, direction: Direction, usual: Loss) {
-    let all = [Loss::BothSides, Loss::ClientOnly, Loss::Silent];
-    let [first, total] = session(republishes, direction, usual, None);
-    for loss in all.into_iter().filter(|loss| *loss == usual || seeds().is_some()) {
-        for offset in 0..total {
+/// The kinds of cut take turns from byte to byte, so that each meets every frame.
+fn cut_everywhere(direction: Direction) {
+    let kinds = Loss::ALL.map(|loss| [(false, loss), (true, loss)]).concat();
+    let stride = if seeds().is_some() { 1 } else { kinds.len() };
+    let mut cuts = [0, 0];
+    for (turn, (republishes, loss)) in kinds.into_iter().enumerate() {
+        let [first, total] = session(republishes, direction, loss, None);
+        for offset in (turn % stride..total).step_by(stride) {
             let case = (republishes, direction, loss, offset);
             run_case(case, || session(republishes, direction, loss, Some(offset)));
+            cuts[usize::from(offset >= first)] += 1;
         }
-        println!("{direction:?}, {loss:?}: {first} cuts, and {} from the loss on", total - first);
     }
+    println!("{direction:?}: {} cuts before the session's own loss, {} after", cuts[0], cuts[1]);
 }
 
 #[test]
 fn a_cut_at_any_byte_that_the_client_sends_breaks_no_promise() {
-    cut_everywhere(false, Direction::ToPeer, Loss::ClientOnly);
+    cut_everywhere(Direction::ToPeer);
 }
 
 #[test]
 fn a_cut_at_any_byte_that_the_broker_sends_breaks_no_promise() {
-    cut_everywhere(false, Direction::ToClient, Loss::BothSides);
-}
-
-#[test]
-fn with_republish_a_cut_at_any_byte_that_the_client_sends_loses_nothing() {
-    cut_everywhere(true, Direction::ToPeer, Loss::BothSides);
-}
-
-#[test]
-fn with_republish_a_cut_at_any_byte_that_the_broker_sends_loses_nothing() {
-    cut_everywhere(true, Direction::ToClient, Loss::ClientOnly);
+    cut_everywhere(Direction::ToClient);
 }

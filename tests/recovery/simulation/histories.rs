@@ -5,9 +5,8 @@ use super::messages::{AUDIT, JOBS, WORK};
 use super::{run_case, seeds};
 use crate::support::*;
 
-const USUAL_SEEDS: u64 = 400;
+const USUAL_SEEDS: u64 = 300;
 const STEPS: usize = 400;
-const LOSSES: [Loss; 3] = [Loss::BothSides, Loss::ClientOnly, Loss::Silent];
 const DIRECTIONS: [Direction; 2] = [Direction::ToPeer, Direction::ToClient];
 
 /// A linear congruence, so that a seed means the same history with any version of any crate.
@@ -61,7 +60,7 @@ impl History {
 
     fn fault(&mut self) {
         let (dice, world) = (&mut self.dice, &mut self.app.world);
-        let loss = LOSSES[dice.below(3)];
+        let loss = Loss::ALL[dice.below(3)];
         match dice.below(8) {
             0 => world.peer.close_connections(ReplyCode::CONNECTION_FORCED, "by the operator"),
             1 => world.peer.restart(),

@@ -1,6 +1,6 @@
 //! An application that checks every promise of recovery, under every cut and in random histories.
 //!
-//! `RECOVERY_SEEDS=100000` runs that many histories, and every kind of loss at every offset.
+//! `RECOVERY_SEEDS=100000` runs that many histories, and every kind of cut at every offset.
 
 mod application;
 mod cuts;

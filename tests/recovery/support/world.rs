@@ -22,6 +22,10 @@ pub enum Loss {
     Silent,
 }
 
+impl Loss {
+    pub const ALL: [Self; 3] = [Self::BothSides, Self::ClientOnly, Self::Silent];
+}
+
 /// A loss that comes once this many bytes have gone one way, over all connections.
 #[derive(Clone, Copy, Debug)]
 pub struct Cut {
