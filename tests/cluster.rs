@@ -1,0 +1,204 @@
+//! Kills and restarts the nodes of a RabbitMQ cluster under a publisher and a consumer.
+//!
+//! `scripts/cluster-chaos` starts the cluster and runs this.
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{JoinHandle, sleep, spawn};
+use std::time::{Duration, Instant};
+
+use amqp_sansio_adapters::blocking::{Channel, Consumer, connect};
+use amqp_sansio_adapters::method::QueueDeclare;
+use amqp_sansio_adapters::{ConnectionEvent, Content, Error, Options, Properties, Settled};
+
+const QUEUE: &str = "chaos";
+/// Whatever takes longer has hung.
+const PATIENCE: Duration = Duration::from_secs(90);
+const BATCH: usize = 20;
+const PAUSE: Duration = Duration::from_millis(10);
+/// Lets a restarted node catch up, or the next kill would measure that too.
+const CALM: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Tally {
+    /// Each message's body is its number, counted from 0.
+    published: usize,
+    confirmed: Vec<usize>,
+    unknown: usize,
+    nacked: usize,
+    /// How often each message has arrived.
+    received: BTreeMap<usize, usize>,
+    stale_acks: usize,
+    /// The nodes that the publisher and the consumer are on.
+    ports: [u16; 2],
+    /// From each `Lost` to its `Recovered`.
+    reconnects: Vec<Duration>,
+    is_over: bool,
+}
+
+impl Tally {
+    fn lost(&self) -> usize {
+        self.confirmed.iter().filter(|number| !self.received.contains_key(number)).count()
+    }
+
+    /// Whether this message or a later one has been confirmed, and one has been consumed.
+    fn has_flowed_since(&self, number: usize) -> bool {
+        self.confirmed.last() >= Some(&number) && self.received.range(number..).next().is_some()
+    }
+}
+
+#[derive(Clone, Default)]
+struct Run(Arc<Mutex<Tally>>);
+
+impl Run {
+    /// A thread that panics while it holds this fails all the others.
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.0.lock().expect("a client has failed")
+    }
+
+    fn happens(&self, is_done: impl Fn(&Tally) -> bool) -> bool {
+        let deadline = Instant::now() + PATIENCE;
+        while !is_done(&self.tally()) && Instant::now() < deadline {
+            sleep(PAUSE / 2);
+        }
+        is_done(&self.tally())
+    }
+
+    /// Connects a client, which begins on the node of its own number.
+    fn connect(&self, client: usize, ports: &[u16]) -> Channel {
+        let in_turn = ports.iter().cycle().skip(client).take(ports.len());
+        let options = Options::any_of(in_turn.map(|port| format!("amqp://127.0.0.1:{port}")));
+        let connection = connect(options.unwrap().call_timeout(PATIENCE)).unwrap();
+        self.tally().ports[client] = ports[client];
+        let (run, events, mut lost) = (self.clone(), connection.events(), Instant::now());
+        spawn(move || {
+            for event in events {
+                let mut tally = run.tally();
+                match event {
+                    ConnectionEvent::Lost(_) => lost = Instant::now(),
+                    ConnectionEvent::Reconnecting { endpoint, .. } => {
+                        tally.ports[client] = endpoint.rsplit(':').next().unwrap().parse().unwrap();
+                    }
+                    ConnectionEvent::AttemptFailed { .. } => {}
+                    ConnectionEvent::Recovered => tally.reconnects.push(lost.elapsed()),
+                    other => panic!("client {client}: {other:?}"),
+                }
+            }
+        });
+        let channel = connection.open_channel().unwrap();
+        channel.declare_queue(QueueDeclare::new(QUEUE).quorum()).unwrap();
+        channel
+    }
+
+    fn publish(&self, channel: &Channel) {
+        let persistent = Properties::new().persistent();
+        while !self.tally().is_over {
+            let first = self.tally().published;
+            self.tally().published += BATCH;
+            let batch = Vec::from_iter((first..first + BATCH).map(|number| {
+                let content = Content::new(number.to_string()).properties(&persistent);
+                (number, channel.publish_mandatory("", QUEUE, content).unwrap())
+            }));
+            for (number, confirmation) in batch {
+                let outcome = confirmation.wait();
+                let mut tally = self.tally();
+                match outcome {
+                    Ok(()) => tally.confirmed.push(number),
+                    Err(Error::Nacked) => tally.nacked += 1,
+                    Err(Error::Unconfirmed(cause)) if !matches!(*cause, Error::Timeout(_)) => {
+                        tally.unknown += 1;
+                    }
+                    Err(error) => panic!("message {number}: {error}"),
+                }
+            }
+            sleep(PAUSE);
+        }
+    }
+
+    fn consume(&self, consumer: Consumer) {
+        for delivery in consumer {
+            let mut tally = self.tally();
+            let delivery = delivery.unwrap();
+            let number = delivery.text_body().to_string().parse().unwrap();
+            *tally.received.entry(number).or_default() += 1;
+            tally.stale_acks += usize::from(delivery.ack().unwrap() == Settled::Stale);
+        }
+    }
+
+    fn join(&self, thread: JoinHandle<()>) {
+        assert!(self.happens(|_| thread.is_finished()), "a client hangs");
+        thread.join().unwrap();
+    }
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} must be set; see scripts/cluster-chaos"))
+}
+
+fn node(verb: &str, port: u16) {
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/rabbitmq"));
+    let status = script.args([verb, &port.to_string()]).stdout(Stdio::null()).status().unwrap();
+    assert!(status.success(), "cannot {verb} the node on port {port}");
+}
+
+fn summary(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
+    format!("median {median:.2?}, worst {worst:.2?}, of {}", times.len())
+}
+
+#[test]
+#[ignore = "needs a RabbitMQ cluster"]
+fn no_confirmed_message_is_lost_while_nodes_are_killed() {
+    let ports = variable("CLUSTER_PORTS");
+    let ports = Vec::from_iter(ports.split(' ').map(|port| port.parse::<u16>().unwrap()));
+    let kills: usize = variable("CLUSTER_KILLS").parse().unwrap();
+
+    let run = Run::default();
+    let channels = [0, 1].map(|client| run.connect(client, &ports));
+    let publisher = spawn({
+        let (run, channel) = (run.clone(), channels[0].clone());
+        move || run.publish(&channel)
+    });
+    let consumer = spawn({
+        let (run, consumer) = (run.clone(), channels[1].consume(QUEUE).unwrap());
+        move || run.consume(consumer)
+    });
+
+    let mut outages = Vec::new();
+    for kill in 1..=kills {
+        sleep(CALM);
+        let in_use = run.tally().ports;
+        // A node that has no client may still lead the queue.
+        let victim = match kill % 5 {
+            0 => *ports.iter().find(|port| !in_use.contains(port)).unwrap(),
+            _ => in_use[kill % 2],
+        };
+        let killed = Instant::now();
+        node("kill", victim);
+        let next = run.tally().published;
+        assert!(run.happens(|tally| tally.has_flowed_since(next)), "nothing flows after a kill");
+        outages.push(killed.elapsed());
+        println!("kill {kill}: {victim}, clients on {in_use:?}, {:.2?}", killed.elapsed());
+        node("resume", victim);
+    }
+
+    run.tally().is_over = true;
+    run.join(publisher);
+    let is_complete = run.happens(|tally| tally.lost() == 0);
+    channels.iter().for_each(|channel| channel.connection().close().unwrap());
+    run.join(consumer);
+
+    let tally = run.tally();
+    println!("published: {}", tally.published);
+    println!("confirmed: {}", tally.confirmed.len());
+    println!("unknown: {}", tally.unknown);
+    println!("nacked: {}", tally.nacked);
+    println!("lost: {}", tally.lost());
+    println!("duplicates: {}", tally.received.values().map(|count| count - 1).sum::<usize>());
+    println!("stale acks: {}", tally.stale_acks);
+    println!("from Lost to Recovered: {}", summary(tally.reconnects.clone()));
+    println!("from a kill until new messages are confirmed and consumed: {}", summary(outages));
+    assert!(is_complete, "confirmed messages are lost");
+}
