@@ -85,6 +85,50 @@ macro_rules! portable_scenarios {
                 exit_with_a_handle_held_loses_no_publish_with_confirms,
                 exit_with_a_handle_held_loses_no_publish_without_confirms,
             }
+            reconnecting {
+                a_hard_error_fails_its_call_and_is_survived,
+                a_tls_connection_is_recovered,
+                each_outage_is_told_in_order_with_its_attempts,
+                connect_and_reconnect_pass_over_an_endpoint_that_is_down,
+                a_failed_first_connect_gives_each_endpoints_reason,
+                giving_up_ends_every_handle_with_the_last_failure,
+                a_stream_of_the_callers_own_is_not_recovered,
+            }
+            restoring {
+                a_server_named_queue_is_renamed_and_answers_to_its_first_name,
+                an_exclusive_queue_is_restored_once_the_dead_connection_lets_go,
+                an_exclusive_queue_that_stays_locked_is_reported,
+                a_consumer_whose_queue_has_gone_ends_and_the_rest_recovers,
+                what_was_undone_is_not_restored,
+                a_consumer_is_restored_with_its_edited_arguments,
+                a_refused_channel_stays_closed_until_it_is_reopened,
+                a_reopened_channel_is_transactional_again,
+                a_remote_call_fails_with_its_connection_and_the_next_is_answered,
+            }
+            guarantees {
+                a_delivery_from_before_a_loss_is_stale_and_comes_again,
+                no_ack_deliveries_that_have_arrived_outlive_a_loss,
+                unconfirmed_publishes_end_as_unknown,
+                unconfirmed_publishes_are_republished_in_order_if_asked,
+                a_publisher_without_confirms_is_told_once_at_its_next_call,
+                a_transaction_that_a_loss_cuts_takes_no_effect,
+                a_stale_ack_aborts_the_transaction_that_it_is_part_of,
+            }
+            outages {
+                calls_in_an_outage_wait_for_the_recovery,
+                calls_in_an_outage_fail_at_once_if_asked,
+                a_call_that_a_loss_cuts_off_fails_and_is_not_repeated,
+                a_cancel_that_a_loss_cuts_off_ends_its_consumer,
+                consumers_and_channels_end_in_an_outage_and_stay_ended,
+                a_close_between_attempts_is_final,
+                a_close_abandons_an_attempt_that_hangs,
+                a_close_waits_for_republishing,
+            }
+            credentials {
+                the_provider_is_asked_at_each_connect,
+                a_failing_provider_fails_the_first_connect,
+                refused_credentials_are_not_retried_for_ever,
+            }
         }
     };
 }
@@ -99,6 +143,30 @@ macro_rules! disruptive_scenarios {
                 a_forced_close_ends_every_listener_with_its_reason,
                 a_forced_close_ends_every_pending_call_and_confirmation,
                 a_persistent_message_in_a_durable_queue_survives_a_restart,
+                a_forced_close_is_survived,
+                a_restart_is_survived,
+                a_block_ends_with_the_connection_that_had_it,
+            }
+        }
+    };
+}
+
+/// What any broker can run, and mostly waits for timers.
+macro_rules! slow_scenarios {
+    ($then:ident $context:tt) => {
+        $then! {
+            $context
+            reconnecting {
+                a_silent_network_is_survived,
+                an_endpoint_that_never_answers_is_passed_over,
+            }
+            outages {
+                calls_in_an_outage_time_out,
+                a_close_gives_up_on_publishes_that_await_republishing,
+            }
+            credentials {
+                a_new_secret_is_sent_before_the_old_one_expires,
+                a_slow_provider_stalls_no_heartbeat,
             }
         }
     };
@@ -115,6 +183,7 @@ macro_rules! rabbitmq_scenarios {
                 a_stream_is_read_from_the_chosen_offset,
                 consumers_that_join_a_busy_stream_miss_nothing,
                 a_dropped_stream_consumer_leaves_the_connection_open,
+                a_recovered_stream_consumer_resumes_after_its_last_offset,
             }
             tls {
                 tls_trusts_only_the_given_authority,
@@ -130,50 +199,93 @@ macro_rules! rabbitmq_scenarios {
     };
 }
 
-/// Makes a broker's tests, with the given attribute on each.
-///
-/// The calling module gives `run` for the lists under `each_adapter`, whose tests are named
-/// `<adapter>::<scenario>`, and `run_disruptive` for those under `all_adapters`, where the four
-/// adapters go through each disruption together.
-macro_rules! tests {
-    (#[$attribute:meta] each_adapter: $each:tt, all_adapters: [$($all:ident),*],) => {
-        tests!(@adapter tokio $attribute, $each);
-        tests!(@adapter smol $attribute, $each);
-        tests!(@adapter async_std $attribute, $each);
-        tests!(@adapter blocking $attribute, $each);
-        mod all_adapters {
-            $($all!(on_all_adapters [$attribute]);)*
+/// The examples, as programs.
+macro_rules! example_scenarios {
+    ($then:ident $context:tt) => {
+        $then! {
+            $context
+            examples {
+                each_hello_prints_its_message,
+                routing_shows_what_each_binding_took,
+                rpc_prints_both_replies_and_the_unroutable_request,
+                shutdown_listener_tells_who_closed_what,
+                event_loop_has_every_message_confirmed,
+            }
+            worker {
+                the_worker_waits_for_a_broker_that_is_not_up_yet,
+                the_worker_declares_a_deleted_queue_again,
+                the_worker_takes_a_queue_with_other_arguments,
+                the_worker_outlives_a_restart,
+            }
         }
     };
-    (@adapter $adapter:ident $attribute:meta, [$($list:ident),*]) => {
-        mod $adapter {
-            $($list!(on_one_adapter [$adapter $attribute]);)*
+}
+
+/// Makes a broker's tests, with the given attributes on each.
+///
+/// The calling module gives `run` for the lists under `each_adapter`, whose tests are named
+/// `<adapter>::<scenario>`, and `run_alone` for the rest. Under `all_adapters` the four adapters go
+/// through each disruption or wait together.
+macro_rules! tests {
+    (
+        attributes: $attributes:tt,
+        each_adapter: $each:tt,
+        all_adapters: [$($all:ident),*],
+    ) => {
+        tests!(@adapter tokio $attributes $each);
+        tests!(@adapter smol $attributes $each);
+        tests!(@adapter async_std $attributes $each);
+        tests!(@adapter blocking $attributes $each);
+        mod all_adapters {
+            $($all!(on_all_adapters $attributes);)*
         }
+        mod examples {
+            example_scenarios!(as_programs $attributes);
+        }
+    };
+    (@adapter $adapter:ident $attributes:tt [$($list:ident),*]) => {
+        mod $adapter {
+            $($list!(on_one_adapter [$adapter $attributes]);)*
+        }
+    };
+}
+
+macro_rules! one_test {
+    ([$(#[$attribute:meta])*] $name:ident $body:block) => {
+        #[test]
+        $(#[$attribute])*
+        fn $name() $body
     };
 }
 
 macro_rules! on_one_adapter {
-    ([$adapter:ident $attribute:meta] $($module:ident { $($name:ident,)* })*) => {$($(
-        #[test]
-        #[$attribute]
-        fn $name() {
+    ([$adapter:ident $attributes:tt] $($module:ident { $($name:ident,)* })*) => {$($(
+        one_test!($attributes $name {
             super::run(test_name!($name), scenario!($adapter $module $name));
-        }
+        });
     )*)*};
 }
 
 macro_rules! on_all_adapters {
-    ([$attribute:meta] $($module:ident { $($name:ident,)* })*) => {$($(
-        #[test]
-        #[$attribute]
-        fn $name() {
-            super::run_disruptive(test_name!($name), vec![
+    ($attributes:tt $($module:ident { $($name:ident,)* })*) => {$($(
+        one_test!($attributes $name {
+            super::run_alone(test_name!($name), vec![
                 ("tokio", scenario!(tokio $module $name)),
                 ("smol", scenario!(smol $module $name)),
                 ("async_std", scenario!(async_std $module $name)),
                 ("blocking", scenario!(blocking $module $name)),
             ]);
-        }
+        });
+    )*)*};
+}
+
+macro_rules! as_programs {
+    ($attributes:tt $($module:ident { $($name:ident,)* })*) => {$($(
+        one_test!($attributes $name {
+            // This builds them all, which the time limit does not cover.
+            crate::programs::example("hello");
+            super::run_alone(test_name!($name), vec![("the example", crate::$module::$name)]);
+        });
     )*)*};
 }
 

@@ -1,6 +1,7 @@
 //! One suite of scenarios, run on each adapter through its own public API.
 //!
-//! The tests are ignored by default, and fail if their broker is missing:
+//! The `embedded::` tests need nothing. The `rabbitmq::` ones are ignored by default, and fail if
+//! their broker is missing:
 //!
 //! ```sh
 //! scripts/with-rabbitmq cargo test --test scenarios -- --ignored rabbitmq::
@@ -12,7 +13,11 @@
 mod adapters;
 #[macro_use]
 mod lists;
+mod embedded;
+mod examples;
 #[path = "../peers/examples.rs"]
 mod programs;
 mod rabbitmq;
+mod relay;
 mod target;
+mod worker;

@@ -1,11 +1,12 @@
 //! The broker as a scenario sees it, and how scenarios are run.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
-use amqp_sansio_adapters::Options;
+use amqp_sansio_adapters::{Options, Policy};
 
 /// How long a scenario waits for something that should happen.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -15,6 +16,12 @@ const TEST_LIMIT: Duration = Duration::from_secs(90);
 pub trait Broker: Send + Sync {
     /// An `amqp://` URL with no query.
     fn url(&self) -> String;
+
+    /// An `amqps://` URL with all that it takes to connect.
+    fn tls_url(&self) -> String;
+
+    /// The examples' `AMQP_URL`. With none, each starts a broker of its own.
+    fn url_for_examples(&self) -> Option<String>;
 
     /// Closes every connection with 320 and this explanation.
     fn force_close(&self, explanation: &str);
@@ -41,13 +48,34 @@ impl Target {
         self.broker.url()
     }
 
+    pub fn tls_url(&self) -> String {
+        self.broker.tls_url()
+    }
+
+    pub fn example(&self, name: &str) -> Command {
+        let mut command = crate::programs::example(name);
+        command
+            .env_remove("AMQP_URL")
+            .envs(self.broker.url_for_examples().map(|url| ("AMQP_URL", url)));
+        command
+    }
+
     pub fn options(&self) -> Options {
         self.options_at(&self.url())
     }
 
-    /// The one place where a scenario's options are built.
+    /// For a connection whose first loss is its end.
+    pub fn options_without_recovery(&self) -> Options {
+        self.options().recovery(Policy::off())
+    }
+
     pub fn options_at(&self, url: &str) -> Options {
-        Options::new(url).unwrap().connection_name(self.test).call_timeout(PATIENCE)
+        self.options_at_any_of(&[url])
+    }
+
+    /// The one place where a scenario's options are built.
+    pub fn options_at_any_of(&self, urls: &[&str]) -> Options {
+        Options::any_of(urls).unwrap().connection_name(self.test).call_timeout(PATIENCE)
     }
 
     pub fn force_close(&self, explanation: &str) {

@@ -44,12 +44,10 @@ pub mod tokio;
 
 /// What the three async adapters have in common.
 mod asynchronous {
-    pub use amqp_sansio_adapters::{Channel, Connection, Consumer};
+    pub use amqp_sansio_adapters::{Channel, Confirmation, Connection, Consumer, Events};
     pub use futures_lite::StreamExt as _;
 
-    pub async fn outcome(
-        confirmation: amqp_sansio_adapters::Confirmation,
-    ) -> amqp_sansio_adapters::Result<()> {
+    pub async fn outcome(confirmation: Confirmation) -> amqp_sansio_adapters::Result<()> {
         confirmation.await
     }
 }

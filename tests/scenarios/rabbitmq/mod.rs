@@ -7,12 +7,12 @@ use std::sync::{Arc, PoisonError, RwLock};
 use crate::programs::stdout;
 use crate::target::{self, Broker, Scenario, Target};
 
-mod examples;
+mod tls_example;
 
 tests! {
-    #[ignore = "needs RabbitMQ"]
+    attributes: [#[ignore = "needs RabbitMQ"]],
     each_adapter: [portable_scenarios, rabbitmq_scenarios],
-    all_adapters: [disruptive_scenarios],
+    all_adapters: [disruptive_scenarios, slow_scenarios],
 }
 
 /// Tests share the node, except those that disrupt it.
@@ -23,10 +23,8 @@ fn run(test: &'static str, scenario: impl FnOnce(Target) + Send + 'static) {
     target::run(Arc::new(RabbitMq), test, vec![(test, scenario)]);
 }
 
-fn run_disruptive(test: &'static str, scenarios: Vec<(&'static str, Scenario)>) {
+fn run_alone(test: &'static str, scenarios: Vec<(&'static str, Scenario)>) {
     let _alone = NODE.write().unwrap_or_else(PoisonError::into_inner);
-    // Only a node of the script's may be disrupted, so without one nothing is begun.
-    variable("RABBITMQ_NODE");
     if let Err(panic) = catch_unwind(|| target::run(Arc::new(RabbitMq), test, scenarios)) {
         // An alarm that is left on would fail every later test.
         RabbitMq.set_memory_alarm(false);
@@ -39,6 +37,14 @@ struct RabbitMq;
 impl Broker for RabbitMq {
     fn url(&self) -> String {
         variable("AMQP_URL")
+    }
+
+    fn tls_url(&self) -> String {
+        format!("amqps://127.0.0.1:{}?cacertfile={}", tls_port(), pem("ca.pem"))
+    }
+
+    fn url_for_examples(&self) -> Option<String> {
+        Some(self.url())
     }
 
     fn force_close(&self, explanation: &str) {
@@ -61,6 +67,7 @@ fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} must be set; see scripts/with-rabbitmq"))
 }
 
+/// Only a node that `scripts/with-rabbitmq` has started is ever disrupted.
 fn script(verb: &str, arguments: &[&str]) {
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/rabbitmq"));
     stdout(script.args([verb, &variable("RABBITMQ_NODE")]).args(arguments));

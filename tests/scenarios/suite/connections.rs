@@ -103,7 +103,7 @@ pub async fn a_refusal_closes_its_channel_only_and_names_the_method(target: Targ
 }
 
 pub async fn a_hard_error_ends_the_connection_with_its_reason(target: Target) {
-    let (connection, channel, _) = start(&target).await;
+    let (connection, channel, _) = start_with(target.options_without_recovery()).await;
     let refusal = err!(channel.call(BasicQos::new(1).prefetch_size(1)));
     for error in [refusal, wait!(connection.closed()), err!(connection.close())] {
         assert_closed_by_broker(&error, 540, "NOT_IMPLEMENTED");

@@ -50,7 +50,7 @@ macro_rules! pending {
 }
 
 pub async fn a_forced_close_ends_every_listener_with_its_reason(target: Target) {
-    let (connection, channel, queue) = start(&target).await;
+    let (connection, channel, queue) = start_with(target.options_without_recovery()).await;
     let (rpc, mut events) = (ok!(connection.rpc_client()), connection.events());
     let mut requests = ok!(channel.consume(&queue));
     let waiters = [
@@ -81,7 +81,7 @@ pub async fn a_forced_close_ends_every_listener_with_its_reason(target: Target) 
 
 /// The alarm stops the broker from reading, which keeps calls and confirms pending.
 pub async fn a_forced_close_ends_every_pending_call_and_confirmation(target: Target) {
-    let (connection, channel, queue) = start(&target).await;
+    let (connection, channel, queue) = start_with(target.options_without_recovery()).await;
     let mut events = connection.events();
     target.set_memory_alarm(true);
     let confirmation = ok!(channel.publish("", &queue, "never confirmed"));
@@ -106,7 +106,7 @@ pub async fn a_forced_close_ends_every_pending_call_and_confirmation(target: Tar
 }
 
 pub async fn a_persistent_message_in_a_durable_queue_survives_a_restart(target: Target) {
-    let (connection, channel, idle) = start(&target).await;
+    let (connection, channel, idle) = start_with(target.options_without_recovery()).await;
     let mut consumer = ok!(channel.consume(&idle));
     let queue = ok!(channel.declare_queue(durable_queue()));
     let persistent = Properties::new().persistent();
@@ -119,4 +119,32 @@ pub async fn a_persistent_message_in_a_durable_queue_survives_a_restart(target: 
     }
     let (_, channel, _) = start(&target).await;
     assert_eq!(drain(&channel, &queue).await, ["persistent"]);
+}
+
+pub async fn a_forced_close_is_survived(target: Target) {
+    let application = Application::start(target.options()).await;
+    target.force_close("maintenance");
+    assert_closed_by_broker(&application.survives().await, 320, "maintenance");
+}
+
+pub async fn a_restart_is_survived(target: Target) {
+    let application = Application::start(target.options().recovery(eager())).await;
+    target.restart();
+    let cause = application.survives().await;
+    assert_matches!(cause, Error::Protocol(amqp_sansio::Error::Disconnected { .. }));
+}
+
+/// An application that pauses on `Blocked` would otherwise never go on.
+pub async fn a_block_ends_with_the_connection_that_had_it(target: Target) {
+    let mut client = Relayed::start(&target).await;
+    target.set_memory_alarm(true);
+    let confirmation = ok!(client.channel.publish("", "nowhere", ""));
+    assert_matches!(next_event(&mut client.events).await, ConnectionEvent::Blocked(_));
+    client.go_down().await;
+    assert_matches!(outcome(confirmation).await, Err(Error::Unconfirmed(_)));
+    assert_eq!(client.connection.blocked(), None);
+
+    target.set_memory_alarm(false);
+    assert_matches!(client.come_back().await[..], [ConnectionEvent::Unblocked]);
+    client.assert_works().await;
 }

@@ -4,19 +4,27 @@ use std::time::{Duration, Instant};
 
 use amqp_sansio_adapters::method::*;
 use amqp_sansio_adapters::{
-    ConnectionEvent, ConsumerEnd, Content, Delivery, Error, ExchangeKind, Options, Properties,
-    Queue, Side,
+    ConnectionEvent, ConsumerEnd, Content, Delivery, Error, ExchangeKind, Options, Policy,
+    Properties, Queue, Settled, Side,
 };
 
+use self::recovery::*;
 use super::*;
+use crate::relay::{Admission, Flow, Relay};
 use crate::target::{PATIENCE, Target, unique};
 
 pub mod connections;
 pub mod consuming;
+pub mod credentials;
 pub mod disruptions;
 pub mod exit;
+pub mod guarantees;
+pub mod outages;
 pub mod publishing;
 pub mod queue_types;
+pub mod reconnecting;
+mod recovery;
+pub mod restoring;
 pub mod rpc;
 pub mod sharing;
 pub mod tls;
@@ -78,6 +86,13 @@ async fn receive(consumer: &mut Consumer) -> Delivery {
     ok!(consumer.recv_timeout(PATIENCE)).expect("the consumer has ended")
 }
 
+/// Receives and acks a delivery, and gives its body.
+async fn take(consumer: &mut Consumer) -> String {
+    let delivery = receive(consumer).await;
+    assert_eq!(delivery.ack().unwrap(), Settled::Sent);
+    delivery.text_body().to_string()
+}
+
 async fn assert_idle(consumer: &mut Consumer) {
     assert_matches!(wait!(consumer.recv_timeout(MOMENT)), Err(Error::Timeout(_)));
 }
@@ -98,6 +113,14 @@ async fn expect_counts(channel: &Channel, queue: &Queue, ready: u32, consumers: 
             Instant::now() < deadline,
             "{message_count} ready and {consumer_count} consumers, not {ready} and {consumers}"
         );
+        pause(MOMENT / 10).await;
+    }
+}
+
+async fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_so() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
         pause(MOMENT / 10).await;
     }
 }

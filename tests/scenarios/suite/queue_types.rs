@@ -109,3 +109,24 @@ pub async fn a_dropped_stream_consumer_leaves_the_connection_open(target: Target
     ok!(channel.delete_queue(&stream));
     ok!(connection.close());
 }
+
+pub async fn a_recovered_stream_consumer_resumes_after_its_last_offset(target: Target) {
+    let mut client = Relayed::start(&target).await;
+    let stream = stream_of(&client.channel, 600).await;
+    let mut consumer = read_from(&client.channel, &stream, StreamOffset::First).await;
+    for offset in 0..=600 {
+        // The first loss finds deliveries unread, and the second finds none.
+        if offset == 100 || offset == 600 {
+            client.go_down().await;
+            if offset == 600 {
+                fill(&outsider(&target).await, &stream, [600]).await;
+            }
+            assert_matches!(client.come_back().await[..], []);
+        }
+        let delivery = receive(&mut consumer).await;
+        assert_eq!(delivery.text_body(), offset.to_string());
+        delivery.ack().unwrap();
+    }
+    assert_idle(&mut consumer).await;
+    ok!(client.channel.delete_queue(&stream));
+}
