@@ -343,6 +343,11 @@ impl State {
             (Method::BasicCancel(BasicCancel { consumer_tag, no_wait: true }), _) => {
                 self.end_consumer(id, consumer_tag, ConsumerEnd::Cancelled);
             }
+            (Method::BasicCancel(cancel), Some(channel)) => {
+                if let Some(key) = channel.consumers.get(&cancel.consumer_tag[..]) {
+                    self.inboxes.note_cancel(*key);
+                }
+            }
             (Method::BasicRecover(_) | Method::BasicRecoverAsync(_), _) => {
                 self.inboxes.forget_unsettled(Some(id))
             }

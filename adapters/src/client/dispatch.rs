@@ -154,6 +154,7 @@ impl State {
             (Ok(Answer::Reply(Method::BasicCancelOk(ok))), _) => {
                 self.end_consumer(request.channel(), &ok.consumer_tag, ConsumerEnd::Cancelled);
             }
+            (Err(_), Some(inbox)) => self.inboxes.remove_if_dropped(inbox),
             _ => {}
         }
         match self.calls.get_mut(&request).filter(|call| call.is_awaited) {

@@ -23,7 +23,7 @@ const CAPACITY: usize = 8 << 20;
 pub enum ConnectionEvent {
     /// The broker is short of a resource, for this reason, and publishes wait.
     Blocked(Text<'static>),
-    /// Publishes go on.
+    /// Publishes go on. After the loss of a blocked connection, this comes just before `Recovered`.
     Unblocked,
     /// A mandatory message reached no queue.
     Returned(Arc<Returned<'static>>),
@@ -86,12 +86,21 @@ impl Listener {
 }
 
 #[derive(Default)]
-pub(super) struct Listeners(FxHashMap<u64, Listener>);
+pub(super) struct Listeners {
+    by_key: FxHashMap<u64, Listener>,
+    /// A `Blocked` still lacks its `Unblocked`, which a lost connection will never send.
+    pub(super) were_told_of_block: bool,
+}
 
 impl Listeners {
     /// Tells whether anybody is listening.
     pub(super) fn publish(&mut self, event: ConnectionEvent, hub: &mut Hub) -> bool {
-        for (key, listener) in &mut self.0 {
+        match event {
+            ConnectionEvent::Blocked(_) => self.were_told_of_block = true,
+            ConnectionEvent::Unblocked => self.were_told_of_block = false,
+            _ => {}
+        }
+        for (key, listener) in &mut self.by_key {
             while listener.weight > CAPACITY && listener.pop().is_some() {
                 listener.missed += 1;
             }
@@ -99,13 +108,13 @@ impl Listeners {
             listener.events.push_back(event.clone());
             hub.wake(Topic::Inbox(*key));
         }
-        !self.0.is_empty()
+        !self.by_key.is_empty()
     }
 }
 
 impl State {
     fn next_event(&mut self, key: u64) -> Step<Option<ConnectionEvent>> {
-        let next = self.listeners.0.get_mut(&key).and_then(|listener| {
+        let next = self.listeners.by_key.get_mut(&key).and_then(|listener| {
             match std::mem::take(&mut listener.missed) {
                 0 => listener.pop(),
                 missed => Some(ConnectionEvent::Missed(missed)),
@@ -132,7 +141,7 @@ impl Events {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let key = shared.with(|state| {
             let key = state.hub.new_key();
-            state.listeners.0.insert(key, Listener::default());
+            state.listeners.by_key.insert(key, Listener::default());
             key
         });
         Self { shared, key, ticket: Ticket::default() }
@@ -165,7 +174,7 @@ impl Drop for Events {
     fn drop(&mut self) {
         self.shared.with(|state| {
             state.hub.leave(&mut self.ticket);
-            state.listeners.0.remove(&self.key)
+            state.listeners.by_key.remove(&self.key)
         });
     }
 }

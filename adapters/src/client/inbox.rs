@@ -93,6 +93,20 @@ impl Inboxes {
         self.by_key.get(&key)?.end.as_ref()
     }
 
+    /// The application has sent a cancel of its own, which holds even if a loss cuts it off.
+    pub(super) fn note_cancel(&mut self, key: u64) {
+        if let Some(inbox) = self.by_key.get_mut(&key) {
+            (inbox.is_unwanted, inbox.is_cancelling) = (true, true);
+        }
+    }
+
+    /// A consume has failed. Its channel may live on, so that cannot be left to clear up.
+    pub(super) fn remove_if_dropped(&mut self, key: u64) {
+        if self.by_key.get(&key).is_some_and(|inbox| inbox.is_dropped) {
+            self.by_key.remove(&key);
+        }
+    }
+
     /// Drops the waiting deliveries that the broker has taken back, of one channel or of all. A
     /// stream's stay, since it resumes after the last one that arrived.
     pub(super) fn forget_unsettled(&mut self, channel: Option<ChannelId>) {

@@ -9,6 +9,9 @@ use super::state::State;
 use crate::engine::{Step, Ticket, Topic};
 use crate::{Error, Result};
 
+/// What a publish that times out was waiting for.
+pub(super) const ROOM: &str = "room to publish";
+
 impl Channel {
     /// Waits for room, takes the whole message, and gives its [`Confirmation`].
     ///
@@ -61,7 +64,7 @@ impl Channel {
         content: impl Into<Content<'c>>,
     ) -> Result<Confirmation> {
         let (id, mut content) = (self.id(), content.into());
-        let limit = (self.0.call_timeout, "room to publish");
+        let limit = (self.0.call_timeout, ROOM);
         match self.shared().wait(limit, |state| state.try_publish(id, method, &mut content)).await {
             Ok(publish) => Ok(Confirmation {
                 pending: publish.map(|publish| (self.clone(), publish.number)),
@@ -110,7 +113,7 @@ impl Channel {
     }
 
     #[cold]
-    fn blame_block(&self, error: Error) -> Error {
+    pub(super) fn blame_block(&self, error: Error) -> Error {
         match (&error, self.connection().blocked()) {
             (Error::Timeout(_), Some(reason)) => Error::Blocked(reason.into()),
             (Error::Timeout(_), None) if self.shared().with(|state| state.core.is_recovering()) => {
@@ -123,7 +126,7 @@ impl Channel {
 
 impl State {
     #[inline]
-    fn try_publish(
+    pub(super) fn try_publish(
         &mut self,
         id: ChannelId,
         method: &BasicPublish<'_>,

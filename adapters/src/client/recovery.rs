@@ -9,7 +9,7 @@ use amqp_sansio::{Instant, TextRef, Uri};
 
 use super::state::State;
 use super::{ConnectionEvent, ConsumerEnd, Shared, connection};
-use crate::engine::{BoxStream, Dialler, Errands, Step, Topic};
+use crate::engine::{BoxStream, Dialler, Errands, Step, Topic, endpoint_name};
 use crate::{BoxFuture, Error, Result};
 
 /// What a call that times out during an outage was waiting for.
@@ -56,10 +56,16 @@ impl Errands for ClientErrands {
     fn open(&mut self, endpoint: usize) -> BoxFuture<Result<BoxStream>> {
         let supply = self.provider.clone().map(|provider| provider.supply(self.shared.clone()));
         let open = self.dialler.clone().open(self.endpoints[endpoint].clone(), self.stream.take());
-        Box::pin(async {
+        let (shared, endpoint) = (self.shared.clone(), endpoint_name(&self.endpoints[endpoint]));
+        Box::pin(async move {
+            // If the attempt's deadline passes, the stage that it has reached is to blame.
+            let blame = |error| shared.with(|state| state.transport_error = Some(error));
+            let timed_out = Arc::new(io::Error::from(io::ErrorKind::TimedOut));
             if let Some(supply) = supply {
+                blame(Error::Credentials(timed_out.clone()));
                 supply.await?;
             }
+            blame(Error::Connect { endpoint, cause: timed_out });
             open.await
         })
     }
@@ -125,9 +131,7 @@ impl State {
             Event::Dial { endpoint: index, attempt } => {
                 let endpoint = self.endpoints[index].0.clone();
                 tracing::debug!(%endpoint, attempt, "connecting");
-                let timed_out = Arc::new(io::ErrorKind::TimedOut.into());
-                self.transport_error =
-                    Some(Error::Connect { endpoint: endpoint.clone(), cause: timed_out });
+                self.transport_error = None;
                 self.hub.dial = Some(index);
                 self.hub.nudge_driver();
                 ConnectionEvent::Reconnecting { endpoint, attempt }
@@ -164,6 +168,9 @@ impl State {
                 tracing::info!("connection recovered");
                 self.forget_failed_attempts();
                 self.resume_closes();
+                if self.listeners.were_told_of_block && self.blocked().is_none() {
+                    self.listeners.publish(ConnectionEvent::Unblocked, &mut self.hub);
+                }
                 ConnectionEvent::Recovered
             }
             Event::GaveUp => ConnectionEvent::GaveUp,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amqp_sansio::client::Returned;
-use amqp_sansio::method::BasicConsume;
+use amqp_sansio::method::{BasicConsume, BasicPublish};
 use amqp_sansio::{ChannelId, Content, Message};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::channel::request;
+use super::publish::ROOM;
 use super::state::State;
 use super::{Channel, Shared};
 use crate::engine::{Hub, Step, Topic};
@@ -63,13 +64,19 @@ impl RpcClient {
         content: impl Into<Content<'c>>,
     ) -> Result<Message<'static>> {
         let (shared, content) = (self.shared(), content.into());
-        let call = Waiting::new(shared, self.channel.id());
+        let call = Waiting { shared, key: shared.with(|state| state.hub.new_key()) };
         let properties = content.as_properties().into_owned();
         let properties =
             properties.with_correlation_id(call.key.to_string()).with_reply_to(REPLY_TO);
-        self.channel
-            .publish_mandatory(exchange, routing_key, content.properties(&properties))
-            .await?;
+        let (id, mut content) = (self.channel.id(), content.properties(&properties));
+        let method = BasicPublish::new(&exchange, &routing_key).mandatory(true);
+        let publish = |state: &mut State| {
+            // This clears the news of any loss that came before the request is sent.
+            state.remote_calls.waiting.insert(call.key, (id, None));
+            state.try_publish(id, &method, &mut content)
+        };
+        let published = shared.wait((self.channel.0.call_timeout, ROOM), publish).await;
+        published.map_err(|error| self.channel.blame_block(error))?;
 
         let step = |state: &mut State| {
             let reply =
@@ -84,16 +91,6 @@ impl RpcClient {
 struct Waiting<'a> {
     shared: &'a Shared,
     key: u64,
-}
-
-impl<'a> Waiting<'a> {
-    fn new(shared: &'a Shared, channel: ChannelId) -> Self {
-        shared.with(|state| {
-            let key = state.hub.new_key();
-            state.remote_calls.waiting.insert(key, (channel, None));
-            Self { shared, key }
-        })
-    }
 }
 
 impl Drop for Waiting<'_> {
