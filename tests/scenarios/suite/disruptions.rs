@@ -134,17 +134,22 @@ pub async fn a_restart_is_survived(target: Target) {
     assert_matches!(cause, Error::Protocol(amqp_sansio::Error::Disconnected { .. }));
 }
 
-/// An application that pauses on `Blocked` would otherwise never go on.
 pub async fn a_block_ends_with_the_connection_that_had_it(target: Target) {
     let mut client = Relayed::start(&target).await;
+    let (rpc, queue) = (ok!(client.connection.rpc_client()), client.queue.clone());
     target.set_memory_alarm(true);
-    let confirmation = ok!(client.channel.publish("", "nowhere", ""));
+    let confirmation = ok!(client.channel.publish("", "nowhere", "never confirmed"));
     assert_matches!(next_event(&mut client.events).await, ConnectionEvent::Blocked(_));
+    let held_back = spawn(async move { ok!(rpc.call("", &queue, "held back")) });
+    pause(MOMENT).await;
     client.go_down().await;
     assert_matches!(outcome(confirmation).await, Err(Error::Unconfirmed(_)));
     assert_eq!(client.connection.blocked(), None);
 
     target.set_memory_alarm(false);
+    // An application that pauses on `Blocked` would otherwise never go on.
     assert_matches!(client.come_back().await[..], [ConnectionEvent::Unblocked]);
-    client.assert_works().await;
+    let request = receive(&mut ok!(client.channel.consume(&client.queue))).await;
+    ok!(client.channel.reply(&request, "answered"));
+    assert_eq!(held_back.await.text_body(), "answered");
 }

@@ -56,9 +56,11 @@ pub async fn calls_in_an_outage_fail_at_once_if_asked(target: Target) {
 
 pub async fn a_call_that_a_loss_cuts_off_fails_and_is_not_repeated(target: Target) {
     let mut client = Relayed::start(&target).await;
+    // Or the consume would be held back behind the default prefetch.
+    ok!(client.channel.set_prefetch(1));
     client.relay.set_flow(Flow::Silent);
-    let (channel, queue) = (client.channel.clone(), client.queue.clone());
-    let consume = BasicConsume::new(queue.name.to_string()).consumer_tag("cut off");
+    let consume = BasicConsume::new(client.queue.name.to_string()).consumer_tag("cut off");
+    let channel = client.channel.clone();
     let call = spawn(async move { err!(channel.consume(consume)) });
     until("the consume is sent", || client.relay.has_heard("cut off")).await;
     client.bounce().await;
