@@ -17,7 +17,6 @@ macro_rules! portable_scenarios {
                 a_refusal_closes_its_channel_only_and_names_the_method,
                 a_hard_error_ends_the_connection_with_its_reason,
                 channel_numbers_are_reused_after_every_kind_of_close,
-                heartbeats_flow_while_the_application_is_busy,
             }
             topology {
                 direct_fanout_and_topic_exchanges_route_by_their_rules,
@@ -90,6 +89,7 @@ macro_rules! portable_scenarios {
                 a_tls_connection_is_recovered,
                 each_outage_is_told_in_order_with_its_attempts,
                 connect_and_reconnect_pass_over_an_endpoint_that_is_down,
+                an_endpoint_that_never_answers_is_passed_over,
                 a_failed_first_connect_gives_each_endpoints_reason,
                 giving_up_ends_every_handle_with_the_last_failure,
                 a_stream_of_the_callers_own_is_not_recovered,
@@ -156,9 +156,11 @@ macro_rules! slow_scenarios {
     ($then:ident $context:tt) => {
         $then! {
             $context
+            connections {
+                heartbeats_flow_while_the_application_is_busy,
+            }
             reconnecting {
                 a_silent_network_is_survived,
-                an_endpoint_that_never_answers_is_passed_over,
             }
             outages {
                 calls_in_an_outage_time_out,

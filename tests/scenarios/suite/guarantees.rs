@@ -73,7 +73,7 @@ pub async fn unconfirmed_publishes_end_as_unknown(target: Target) {
 }
 
 pub async fn unconfirmed_publishes_are_republished_in_order_if_asked(target: Target) {
-    let policy = Policy::new().republish(true);
+    let policy = eager().republish(true);
     let mut client = Relayed::with(&target, |options| options.recovery(policy)).await;
     let confirmations = publish_into_the_void(&client, &outsider(&target).await).await;
     let unroutable = ok!(client.channel.publish_mandatory("", "nowhere", "unroutable"));

@@ -34,7 +34,7 @@ async fn failures(client: &Relayed) -> [Error; 4] {
 }
 
 pub async fn calls_in_an_outage_time_out(target: Target) {
-    let change = |options: Options| options.recovery(eager()).call_timeout(20 * MOMENT);
+    let change = |options: Options| options.call_timeout(20 * MOMENT);
     let mut client = Relayed::with(&target, change).await;
     client.go_down().await;
     for error in failures(&client).await {

@@ -33,7 +33,7 @@ pub async fn a_tls_connection_is_recovered(target: Target) {
 }
 
 pub async fn each_outage_is_told_in_order_with_its_attempts(target: Target) {
-    let mut client = Relayed::with(&target, |options| options.recovery(eager())).await;
+    let mut client = Relayed::start(&target).await;
     let relay = client.relay.address.to_string();
     for _ in 0..2 {
         client.go_down().await;
@@ -72,7 +72,8 @@ pub async fn connect_and_reconnect_pass_over_an_endpoint_that_is_down(target: Ta
 pub async fn an_endpoint_that_never_answers_is_passed_over(target: Target) {
     let [first, mute] = [(); 2].map(|()| Relay::to(&target.url()));
     mute.admit(Admission::NeverAnswer);
-    let options = target.options_at_any_of(&[&first.url, &mute.url]).connect_timeout(15 * MOMENT);
+    let hasty = format!("{}?connection_timeout={}", mute.url, MOMENT.as_millis());
+    let options = target.options_at_any_of(&[&first.url, &hasty]);
     let mut client = Relayed::through(first, options).await;
     client.go_down().await;
     next_event(&mut client.events).await;

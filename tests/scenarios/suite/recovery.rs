@@ -20,7 +20,7 @@ impl Relayed {
 
     pub async fn with(target: &Target, change: impl FnOnce(Options) -> Options) -> Self {
         let relay = Relay::to(&target.url());
-        let options = change(target.options_at(&relay.url));
+        let options = change(target.options_at(&relay.url).recovery(eager()));
         Self::through(relay, options).await
     }
 
@@ -56,7 +56,7 @@ impl Relayed {
     }
 }
 
-/// For a scenario that sees several attempts.
+/// Short pauses between attempts, which would otherwise be most of the run.
 pub fn eager() -> Policy {
     Policy::new().initial_backoff(MOMENT / 10).max_backoff(MOMENT)
 }

@@ -33,14 +33,14 @@ async fn lose_an_exclusive_queue(client: &mut Relayed, key: &str) -> (Queue, Con
     let consumer = ok!(client.channel.consume(&owned));
     client.relay.strand();
     lost(&mut client.events).await;
-    assert_matches!(recovered(&mut client.events).await[..], []);
     (owned, consumer)
 }
 
 pub async fn an_exclusive_queue_is_restored_once_the_dead_connection_lets_go(target: Target) {
-    let mut client = Relayed::with(&target, |options| options.recovery(eager())).await;
+    let mut client = Relayed::start(&target).await;
     let key = unique("key");
     let (_, mut consumer) = lose_an_exclusive_queue(&mut client, &key).await;
+    assert_matches!(recovered(&mut client.events).await[..], []);
     assert_idle(&mut consumer).await;
 
     client.relay.release_stranded();
@@ -59,8 +59,14 @@ pub async fn an_exclusive_queue_that_stays_locked_is_reported(target: Target) {
     let mut client = Relayed::with(&target, |options| options.recovery(policy)).await;
     let (owned, mut consumer) = lose_an_exclusive_queue(&mut client, "key").await;
     assert_closed_by_broker(&err!(consumer.recv()), 405, "RESOURCE_LOCKED");
-    assert_matches!(&next_event(&mut client.events).await, ConnectionEvent::NotRestored { entity: Entity::Queue(name), .. } if *name == owned.name);
     client.assert_works().await;
+    let mut forgotten = Vec::new();
+    while let Some(event) = wait!(client.events.recv()) {
+        if let ConnectionEvent::NotRestored { entity, .. } = event {
+            forgotten.push(entity);
+        }
+    }
+    assert_matches!(&forgotten[..], [Entity::Queue(name), Entity::Binding { .. }, Entity::Consumer { .. }] if *name == owned.name);
 }
 
 pub async fn a_consumer_whose_queue_has_gone_ends_and_the_rest_recovers(target: Target) {
