@@ -10,6 +10,7 @@ mod consumers;
 mod content;
 mod limits;
 mod mistakes;
+mod models;
 mod negotiation;
 mod properties;
 mod proxy;

@@ -6,7 +6,7 @@ use quickcheck::{Gen, QuickCheck, Testable};
 
 use crate::support::*;
 
-fn check(property: impl Testable) {
+pub fn check(property: impl Testable) {
     QuickCheck::new().rng(Gen::from_size_and_seed(100, 91)).tests(400).quickcheck(property);
 }
 
