@@ -78,7 +78,8 @@ impl Output {
             self.end -= self.written;
             self.spliced.iter_mut().for_each(|(offset, _)| *offset -= self.written);
             self.written = 0;
-            if self.is_empty() && self.bytes.capacity() > KEPT_CAPACITY {
+            let splices = self.spliced.capacity() * size_of::<(usize, Bytes)>();
+            if self.is_empty() && self.bytes.capacity() + splices > KEPT_CAPACITY {
                 *self = Self::default();
             }
         }

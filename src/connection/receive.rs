@@ -12,6 +12,9 @@ use crate::wire::frame::{Head, check_end};
 use crate::wire::{DecodeError, FrameKind, Method, MethodId, MethodKind, ProtocolHeader};
 use crate::{CloseReason, Error, Fault, Instant, Limit, Side, Stage};
 
+/// Room that the emptied queue of events may keep. More is given back, so a burst costs only once.
+const KEPT_EVENTS: usize = 1024;
+
 impl<R: Role> Connection<R> {
     /// Reads from the front of `input` up to the next event. Call it until it gives `None`, by when
     /// it has used all the input: the core keeps the piece of a frame that is left over.
@@ -69,6 +72,9 @@ impl<R: Role> Connection<R> {
             }
             if input.is_empty() || matches!(self.phase, Phase::Closed(_)) {
                 *input = &[];
+                if self.events.capacity() > KEPT_EVENTS {
+                    self.events = Default::default();
+                }
                 return self.outcome().map(|()| None);
             }
             if !self.greeted {
