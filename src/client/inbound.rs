@@ -3,7 +3,6 @@
 use super::returns::{Fingerprint, Returns};
 use super::{Client, ClientRole, Confirmation, Delivery, Event, Outcome, Returned};
 use crate::connection::channels::Channel;
-use crate::connection::ledger;
 use crate::connection::message::{Envelope, Receipt};
 use crate::connection::role::{Events, Role, Rules};
 use crate::method::*;
@@ -180,7 +179,8 @@ impl Rules for ClientRole {
         let unknown = Outcome::Unknown(error.clone());
         // Zero with `multiple` is valid whatever is outstanding.
         let _ = confirm(channel, 0, true, &unknown, events);
-        let requests = channel.ledger.requests.drain(..).map(|pending| pending.id);
+        let requests =
+            core::iter::from_fn(|| channel.ledger.requests.pop_front()).map(|pending| pending.id);
         let asked = requests.filter(|request| request.kind != MethodKind::ChannelOpen);
         events.extend(asked.map(|request| Event::Failed { request, error: error.clone() }));
     }
@@ -211,9 +211,9 @@ fn on_return(
     content: Content<'_>,
 ) -> Option<u64> {
     let (ledger, returns) = (&channel.ledger, &mut channel.own.returns);
-    let is_selecting = |pending: &ledger::Pending| Some(pending.id) == channel.own.first_select;
+    let is_selecting = channel.own.first_select.is_some_and(|id| ledger.requests.contains(id));
     // Until select-ok, a return can only be for a publish from before confirm mode.
-    let is_stray = returns.strays_possible && ledger.requests.iter().any(is_selecting);
+    let is_stray = returns.strays_possible && is_selecting;
     if is_stray || ledger.unconfirmed.len() == 0 {
         return None;
     }

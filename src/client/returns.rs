@@ -4,7 +4,7 @@
 //! with the content. Where that leaves several candidates, all count as returned: a message sent
 //! twice is better than one believed delivered.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use core::hash::BuildHasher;
 use core::ops::RangeInclusive;
 
@@ -53,6 +53,10 @@ pub(super) struct Returns {
     suspects: BTreeMap<u64, RangeInclusive<u64>>,
     /// The next return is for a later publish than this.
     last_match: u64,
+    /// The last publish that a search has looked at, and by fingerprint the unconfirmed ones that it
+    /// passed over. Looking at them again would be quadratic when no return matches.
+    last_searched: u64,
+    passed_over: BTreeSet<(u64, u64)>,
     /// Returns for publishes from before confirm mode may still be on their way.
     pub(super) strays_possible: bool,
 }
@@ -70,11 +74,7 @@ impl Returns {
     /// Notes a return, and gives the oldest publish that it can be for.
     pub(super) fn on_return(&mut self, returned: Fingerprint) -> Option<u64> {
         let newest = self.candidates.back()?.number;
-        let start =
-            self.candidates.partition_point(|candidate| candidate.number <= self.last_match);
-        let matched = (self.candidates.range(start..))
-            .find(|candidate| !candidate.confirmed && candidate.fingerprint.whole == returned.whole)
-            .map(|candidate| candidate.number);
+        let matched = self.search(returned.whole);
         match matched {
             Some(number) => {
                 self.last_match = number;
@@ -85,6 +85,24 @@ impl Returns {
             None => self.suspect(returned.route, 0..=newest),
         }
         matched
+    }
+
+    /// The oldest unconfirmed publish after the last match that has this fingerprint.
+    fn search(&mut self, whole: u64) -> Option<u64> {
+        let later = (whole, self.last_match + 1)..=(whole, u64::MAX);
+        if let Some((_, number)) = self.passed_over.range(later).next() {
+            return Some(*number);
+        }
+        let start = self.candidates.partition_point(|c| c.number <= self.last_searched);
+        for candidate in self.candidates.range(start..) {
+            self.last_searched = candidate.number;
+            match candidate.fingerprint.whole {
+                _ if candidate.confirmed => {}
+                other if other != whole => drop(self.passed_over.insert((other, candidate.number))),
+                _ => return Some(candidate.number),
+            }
+        }
+        None
     }
 
     fn suspect(&mut self, fingerprint: u64, numbers: RangeInclusive<u64>) {
@@ -113,6 +131,7 @@ impl Returns {
             for candidate in self.candidates.range_mut(start..).take_while(|c| c.number <= last) {
                 candidate.confirmed = true;
                 self.confirmed += 1;
+                self.passed_over.remove(&(candidate.fingerprint.whole, candidate.number));
                 if *outcome != Outcome::Nacked && candidate.is_returned(&self.suspects) {
                     if next < candidate.number {
                         report(next..=candidate.number - 1, outcome.clone());

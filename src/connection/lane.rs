@@ -43,12 +43,13 @@ pub(crate) struct Lane {
     channel: u16,
     in_flight: bool,
     held: VecDeque<Held>,
+    held_messages: u64,
     last_ack: Option<LastAck>,
 }
 
 impl Lane {
     pub(super) fn new(channel: u16) -> Self {
-        Self { channel, in_flight: false, held: VecDeque::new(), last_ack: None }
+        Self { channel, in_flight: false, held: VecDeque::new(), held_messages: 0, last_ack: None }
     }
 
     pub(super) fn holds_any(&self) -> bool {
@@ -93,12 +94,13 @@ impl Lane {
         );
         if let Some(held) = self.held.back_mut() {
             held.messages += 1;
+            self.held_messages += 1;
         }
     }
 
     /// How many publishes the peer cannot have seen yet.
     pub(crate) fn held_messages(&self) -> u64 {
-        self.held.iter().map(|held| held.messages).sum()
+        self.held_messages
     }
 
     /// Sends an ack, or widens the previous one to cover it if that is still in the output.
@@ -156,6 +158,7 @@ impl Lane {
         self.in_flight = false;
         if let Some(mut held) = self.held.pop_front() {
             self.in_flight = held.turn == Turn::Request;
+            self.held_messages -= held.messages;
             outbox.held -= held.frames.len();
             outbox.output.append(&mut held.frames);
         }
@@ -163,6 +166,7 @@ impl Lane {
 
     /// Forgets what was held, because the channel has ended.
     pub(super) fn discard(&mut self, outbox: &mut Outbox) {
+        self.held_messages = 0;
         outbox.held -= self.held.drain(..).map(|held| held.frames.len()).sum::<usize>();
     }
 }

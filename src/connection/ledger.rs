@@ -3,13 +3,13 @@
 //! The ledger sees what the client sends and what the server sends, and does not know which side is
 //! local. Each entry is checked before it is made, so a refused one changes nothing.
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
 use super::consumers::Consumers;
+use super::requests::{Pending, Requests};
 use super::tag_set::TagSet;
-use crate::wire::{Method, MethodKind, Text};
+use crate::wire::{Method, MethodKind};
 use crate::{ChannelId, Fault, Limit, Limits, RequestId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -20,20 +20,9 @@ pub(crate) enum Mode {
     Transactional,
 }
 
-/// A request that awaits its reply.
-pub(crate) struct Pending {
-    pub(crate) id: RequestId,
-    /// The queue's name or the consumer's tag, where the reply repeats it.
-    pub(crate) name: Text<'static>,
-    /// `no_ack`, or a flow's `active`.
-    pub(crate) flag: bool,
-    /// For a cancel: the `no_ack` of a no-wait consume that reuses the tag after it.
-    successor: Option<bool>,
-}
-
 #[derive(Default)]
 pub(crate) struct Ledger {
-    pub(crate) requests: VecDeque<Pending>,
+    pub(crate) requests: Requests,
     pub(crate) last_request: u32,
     pub(crate) consumers: Consumers,
     pub(crate) mode: Mode,
@@ -70,11 +59,8 @@ impl Ledger {
                     return Err(Fault::ConsumerTagRequired);
                 }
                 self.consumers.claim(name, limits.max_consumers)?;
-                let is_cancel = |pending: &&mut Pending| {
-                    pending.id.kind == MethodKind::BasicCancel && pending.name == *name
-                };
                 if consume.no_wait {
-                    match self.requests.iter_mut().rfind(is_cancel) {
+                    match self.requests.last_cancel(name) {
                         Some(cancel) => cancel.successor = Some(consume.no_ack),
                         None => self.consumers.start(name, consume.no_ack),
                     }
@@ -126,9 +112,7 @@ impl Ledger {
 
     /// A consume that is still unanswered must not bring the consumer back.
     pub(crate) fn abort_consumer(&mut self, tag: &[u8]) {
-        let is_starting =
-            |pending: &Pending| pending.id.kind == MethodKind::BasicConsume && pending.name == *tag;
-        if self.requests.iter().any(is_starting) {
+        if self.requests.has_consume(tag) {
             self.consumers.release(tag);
         } else {
             self.consumers.abort(tag);
@@ -138,7 +122,7 @@ impl Ledger {
     /// Until recover-ok, whatever is delivered is taken back with the rest.
     #[inline]
     pub(crate) fn is_recovering(&self) -> bool {
-        self.in_doubt && self.requests.iter().any(|p| p.id.kind == MethodKind::BasicRecover)
+        self.requests.has_recover()
     }
 
     /// The request that a server's method of this kind would answer.
@@ -156,10 +140,7 @@ impl Ledger {
             Method::BasicConsumeOk(ok) => {
                 let tag = if name.is_empty() { &ok.consumer_tag } else { &name };
                 self.consumers.start(tag, flag);
-                let is_stopping = |pending: &Pending| {
-                    pending.id.kind == MethodKind::BasicCancel && pending.name == *tag
-                };
-                if !self.consumers.is_claimed(tag) && !self.requests.iter().any(is_stopping) {
+                if !self.consumers.is_claimed(tag) && self.requests.last_cancel(tag).is_none() {
                     self.consumers.abort(tag);
                 }
             }

@@ -15,6 +15,7 @@ pub(crate) mod outbox;
 mod output;
 mod reason;
 mod receive;
+pub(crate) mod requests;
 pub(crate) mod role;
 mod tag_set;
 mod timers;

@@ -5,7 +5,8 @@ use core::fmt::Display;
 use super::{Server, ServerRole};
 use crate::connection::Sender;
 use crate::connection::lane::Turn;
-use crate::connection::ledger::{self, Pending};
+use crate::connection::ledger;
+use crate::connection::requests::Pending;
 use crate::method::*;
 use crate::wire::codec::Encode;
 use crate::{
