@@ -292,7 +292,7 @@ impl Channel {
     /// The future does not keep the channel alive. Cancel-safe.
     pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
         let end = self.0.end.clone();
-        self.shared().ended(move |_| end.get().cloned())
+        self.shared().ended(self.id(), move |_| end.get().cloned())
     }
 
     /// Whether the channel is open and no close has begun.

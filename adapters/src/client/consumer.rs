@@ -95,11 +95,11 @@ impl State {
         let key = self.hub.new_key();
         if !consume.no_wait {
             let request = self.begin_call(id, consume.into(), Some(key))?;
-            self.inboxes.create(key, id, prefetch);
+            self.inboxes.create(key, id, prefetch, Some(request));
             return Ok((key, Some(request)));
         }
         self.command(id, |core| core.send(id, consume.clone()))?;
-        self.inboxes.create(key, id, prefetch);
+        self.inboxes.create(key, id, prefetch, None);
         self.start_consumer(id, &consume.consumer_tag, key);
         Ok((key, None))
     }
@@ -192,7 +192,7 @@ impl Consumer {
         shared.with(|state| state.cancel_consumer(key))?;
         let step = |state: &mut State| match state.inboxes.end_of(key) {
             Some(_) => Step::Done(Ok(())),
-            None => Step::Wait(Topic::Channel(self.channel.id())),
+            None => Step::Wait(Topic::Cancel(key)),
         };
         shared.wait((self.channel.0.call_timeout, "basic.cancel-ok"), step).await
     }

@@ -1,9 +1,9 @@
 //! The deliveries that each consumer has yet to take.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use amqp_sansio::client::Delivery;
-use amqp_sansio::{ChannelId, Text};
+use amqp_sansio::{ChannelId, RequestId, Text};
 use rustc_hash::FxHashMap;
 
 use super::ConsumerEnd;
@@ -17,6 +17,8 @@ const BATCHES: usize = 8;
 
 pub(super) struct Inbox {
     channel: ChannelId,
+    /// Its consume, unless that wants no reply.
+    request: Option<RequestId>,
     /// Known once the broker has started the consumer.
     tag: Option<Text<'static>>,
     /// How many deliveries the prefetch lets wait here. Any more count as backlog.
@@ -33,6 +35,7 @@ pub(super) struct Inbox {
 #[derive(Default)]
 pub(super) struct Inboxes {
     by_key: FxHashMap<u64, Inbox>,
+    by_channel: BTreeSet<(ChannelId, u64)>,
     backlog: usize,
 }
 
@@ -60,9 +63,16 @@ impl Inboxes {
         self.backlog
     }
 
-    pub(super) fn create(&mut self, key: u64, channel: ChannelId, prefetch: u16) {
+    pub(super) fn create(
+        &mut self,
+        key: u64,
+        channel: ChannelId,
+        prefetch: u16,
+        request: Option<RequestId>,
+    ) {
         let inbox = Inbox {
             channel,
+            request,
             tag: None,
             prefetch: prefetch.into(),
             deliveries: VecDeque::new(),
@@ -72,6 +82,17 @@ impl Inboxes {
             end: None,
         };
         self.by_key.insert(key, inbox);
+        self.by_channel.insert((channel, key));
+    }
+
+    fn remove(&mut self, key: u64) -> Option<Inbox> {
+        let inbox = self.by_key.remove(&key)?;
+        self.by_channel.remove(&(inbox.channel, key));
+        Some(inbox)
+    }
+
+    fn keys_on(&self, channel: ChannelId) -> Vec<u64> {
+        self.by_channel.range((channel, 0)..=(channel, u64::MAX)).map(|(_, key)| *key).collect()
     }
 
     #[inline]
@@ -96,9 +117,9 @@ impl Inboxes {
     /// Drops the waiting deliveries that the broker has taken back, of one channel or of all. A
     /// stream's stay, since it resumes after the last one that arrived.
     pub(super) fn forget_unsettled(&mut self, channel: Option<ChannelId>) {
-        for inbox in
-            self.by_key.values_mut().filter(|inbox| channel.is_none_or(|id| id == inbox.channel))
-        {
+        let all = || self.by_key.keys().copied().collect();
+        for key in channel.map_or_else(all, |channel| self.keys_on(channel)) {
+            let Some(inbox) = self.by_key.get_mut(&key) else { continue };
             self.backlog -= inbox.backlog();
             inbox.deliveries.retain(|delivery| !delivery.needs_ack || is_from_stream(delivery));
             self.backlog += inbox.backlog();
@@ -108,14 +129,15 @@ impl Inboxes {
     /// Ends a channel's consumers. The broker has requeued what needs an ack, so only the rest stays.
     pub(super) fn end_channel(&mut self, channel: ChannelId, reason: &Error, hub: &mut Hub) {
         self.forget_unsettled(Some(channel));
-        self.by_key.retain(|key, inbox| {
-            if inbox.channel != channel {
-                return true;
-            }
+        for key in self.keys_on(channel) {
+            let Some(inbox) = self.by_key.get_mut(&key) else { continue };
             inbox.end.get_or_insert_with(|| ConsumerEnd::Closed(reason.clone()));
-            hub.wake(Topic::Inbox(*key));
-            !inbox.is_dropped
-        });
+            hub.wake(Topic::Inbox(key));
+            hub.wake(Topic::Cancel(key));
+            if inbox.is_dropped {
+                self.remove(key);
+            }
+        }
     }
 }
 
@@ -186,7 +208,7 @@ impl State {
             return;
         };
         inbox.end = Some(end);
-        self.hub.wake(Topic::Channel(channel));
+        self.hub.wake(Topic::Cancel(key));
         self.hub.wake(Topic::Inbox(key));
         if inbox.is_dropped {
             self.drop_consumer(key, 0);
@@ -237,13 +259,13 @@ impl State {
             tracing::warn!(channel = %inbox.channel, lost, "a no-ack consumer was dropped with deliveries unread");
         }
         self.hub.nudge_driver();
-        if inbox.tag.is_none() && !self.calls.values().any(|call| call.inbox == Some(key)) {
+        if inbox.tag.is_none() && inbox.request.is_none_or(|id| !self.calls.contains_key(&id)) {
             // Its consume has failed.
-            self.inboxes.by_key.remove(&key);
+            self.inboxes.remove(key);
         } else if inbox.end.is_none() {
             // It fails only if the channel is closing, which ends the consumer too.
             let _ = self.cancel_consumer(key);
-        } else if let Some(inbox) = self.inboxes.by_key.remove(&key) {
+        } else if let Some(inbox) = self.inboxes.remove(key) {
             inbox.deliveries.iter().for_each(|delivery| self.give_back(delivery));
         }
     }

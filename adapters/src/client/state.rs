@@ -178,7 +178,7 @@ impl State {
             channel.consumers.clear();
             self.inboxes.end_channel(id, reason, &mut self.hub);
             self.remote_calls.end_channel(id, reason, &mut self.hub);
-            for topic in [Topic::Channel(id), Topic::Ended, Topic::Written, Topic::Connection] {
+            for topic in [Topic::Channel(id), Topic::Ended(id), Topic::Written, Topic::Connection] {
                 self.hub.wake(topic);
             }
             self.forget_channel_if_done(id);

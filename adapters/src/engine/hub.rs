@@ -14,8 +14,8 @@ use crate::Error;
 pub(crate) enum Topic {
     /// Output was written.
     Written,
-    /// A channel or the connection ended.
-    Ended,
+    /// This channel ended, or the connection, which goes by channel 0.
+    Ended(ChannelId),
     /// A consumer, a listener or a server's inbox has something.
     Inbox(u64),
     /// The connection opened, was unblocked or finished.
@@ -23,6 +23,8 @@ pub(crate) enum Topic {
     /// The channel opened, resumed, closed, or had a confirm or an answer.
     Channel(ChannelId),
     Reply(RequestId),
+    /// The consumer with this inbox ended.
+    Cancel(u64),
     Confirm(ChannelId, u64),
     /// The reply to a remote call.
     Call(u64),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use amqp_sansio::Instant;
+use amqp_sansio::{ChannelId, Instant};
 
 use super::{Machine, Runtime, Step, Ticket, Topic};
 use crate::Result;
@@ -139,18 +139,19 @@ impl<M: Machine> Shared<M> {
     pub(crate) async fn finished(&self) -> Result<()> {
         self.wait((Duration::MAX, ""), |machine| match machine.parts().1.finished {
             true => Step::Done(Ok(())),
-            false => Step::Wait(Topic::Ended),
+            false => Step::Wait(Topic::Ended(ChannelId::CONNECTION)),
         })
         .await
     }
 
     /// Waits for the reason why the connection has ended, and keeps no handle alive.
     pub(crate) fn closed(self: &Arc<Self>) -> impl Future<Output = crate::Error> + Send + use<M> {
-        self.ended(|machine| machine.failure())
+        self.ended(ChannelId::CONNECTION, |machine| machine.failure())
     }
 
     pub(crate) fn ended<F>(
         self: &Arc<Self>,
+        channel: ChannelId,
         reason: F,
     ) -> impl Future<Output = crate::Error> + Send + use<M, F>
     where
@@ -159,7 +160,7 @@ impl<M: Machine> Shared<M> {
         let shared = self.clone();
         async move {
             let step = |machine: &mut M| {
-                reason(machine).map_or(Step::Wait(Topic::Ended), |end| Step::Done(Ok(end)))
+                reason(machine).map_or(Step::Wait(Topic::Ended(channel)), |end| Step::Done(Ok(end)))
             };
             shared.wait((Duration::MAX, ""), step).await.unwrap_or_else(|error| error)
         }
