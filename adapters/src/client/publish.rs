@@ -140,8 +140,7 @@ impl State {
         } else if channel.paused || channel.confirms.window() >= self.settings.confirm_window {
             Some(Topic::Channel(id))
         } else {
-            (self.core.connection().buffered() >= self.settings.send_buffer)
-                .then_some(Topic::Written)
+            (self.core.connection().buffered() >= self.settings.send_buffer).then_some(Topic::Room)
         };
         if let Some(topic) = obstacle.filter(|_| channel.end.get().is_none()) {
             return Step::Wait(topic);

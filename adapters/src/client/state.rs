@@ -178,7 +178,13 @@ impl State {
             channel.consumers.clear();
             self.inboxes.end_channel(id, reason, &mut self.hub);
             self.remote_calls.end_channel(id, reason, &mut self.hub);
-            for topic in [Topic::Channel(id), Topic::Ended(id), Topic::Written, Topic::Connection] {
+            for topic in [
+                Topic::Channel(id),
+                Topic::Ended(id),
+                Topic::Written,
+                Topic::Room,
+                Topic::Connection,
+            ] {
                 self.hub.wake(topic);
             }
             self.forget_channel_if_done(id);
@@ -322,6 +328,10 @@ impl Machine for State {
             false => self.settings.receive_buffer.min(self.settings.max_backlog),
         };
         backlog < limit || !self.core.connection().is_open()
+    }
+
+    fn has_room(&self) -> bool {
+        self.core.connection().buffered() < self.settings.send_buffer
     }
 
     fn is_stalled(&self) -> bool {

@@ -54,6 +54,9 @@ pub(crate) trait Machine: Send + 'static {
 
     fn wants_input(&mut self) -> bool;
 
+    /// Whether the send buffer takes another message.
+    fn has_room(&self) -> bool;
+
     /// Whether input is refused even to those who wait for a reply.
     fn is_stalled(&self) -> bool {
         false
@@ -330,8 +333,11 @@ impl<M: Machine> Engine<M> {
                 machine.receive(&[], now);
             }
             let own_deadline = machine.maintain(now);
-            let read = machine.wants_input();
+            let (read, has_room) = (machine.wants_input(), machine.has_room());
             let (core, hub) = machine.parts();
+            if has_room {
+                hub.offer_room(commands);
+            }
             if hub.reading_paused == read {
                 hub.reading_paused = !read;
                 core.pause_input(!read, now);

@@ -9,11 +9,16 @@ use amqp_sansio::{ChannelId, Instant, RequestId};
 
 use crate::Error;
 
+/// How many of those who wait for room are woken at a time.
+const TURN: usize = 32;
+
 /// What a waiter needs to hear of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Topic {
     /// Output was written.
     Written,
+    /// The send buffer has room.
+    Room,
     /// This channel ended, or the connection, which goes by channel 0.
     Ended(ChannelId),
     /// A consumer, a listener or a server's inbox has something.
@@ -120,6 +125,15 @@ impl Hub {
         }
     }
 
+    /// Wakes the oldest few who wait for room, since waking all for each write would be quadratic.
+    /// Those may never use it, so `driver` is brought back for the rest.
+    pub(super) fn offer_room(&mut self, driver: &Waker) {
+        let keys = (Topic::Room, 0)..=(Topic::Room, u64::MAX);
+        let oldest = self.waiters.extract_if(keys.clone(), |_, _| true).take(TURN);
+        self.due.extend(oldest.map(|(_, waker)| waker));
+        self.due.extend(self.waiters.range(keys).next().map(|_| driver.clone()));
+    }
+
     pub(crate) fn wake_all(&mut self) {
         self.due.extend(std::mem::take(&mut self.waiters).into_values());
     }
@@ -157,7 +171,7 @@ impl Hub {
         };
         self.waiters.insert((topic, key), waker.clone());
         self.needing_input += usize::from(topic.needs_input());
-        self.nudged |= self.reading_paused && (topic.needs_input() || topic == Topic::Written);
+        self.nudged |= self.reading_paused && (topic.needs_input() || topic <= Topic::Room);
         ticket.0 = Some(Place { key, topic, deadline });
         Ok(())
     }

@@ -359,9 +359,8 @@ impl ServerConnection {
         mut send: impl FnMut(&mut Server) -> Outcome<T>,
     ) -> Result<T> {
         let step = |state: &mut State| {
-            let is_full = state.core.buffered() >= state.settings.send_buffer;
-            match is_full && state.core.check_channel(channel).is_ok() {
-                true => Step::Wait(Topic::Written),
+            match !state.has_room() && state.core.check_channel(channel).is_ok() {
+                true => Step::Wait(Topic::Room),
                 false => match run(state, &mut send) {
                     // The client has paused the channel, or a recover is still unanswered.
                     Err(Error::Protocol(amqp_sansio::Error::Misuse(

@@ -123,6 +123,10 @@ impl Machine for State {
         self.unread < self.settings.receive_buffer || !self.core.is_open()
     }
 
+    fn has_room(&self) -> bool {
+        self.core.buffered() < self.settings.send_buffer
+    }
+
     fn set_transport_error(&mut self, error: Option<Error>) {
         self.transport_error = error;
     }
