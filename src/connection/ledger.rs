@@ -58,7 +58,8 @@ impl Ledger {
                 if consume.no_wait && name.is_empty() {
                     return Err(Fault::ConsumerTagRequired);
                 }
-                self.consumers.claim(name, limits.max_consumers)?;
+                let room = limits.max_consumers.saturating_sub(self.requests.unnamed_consumes());
+                self.consumers.claim(name, room)?;
                 if consume.no_wait {
                     match self.requests.last_cancel(name) {
                         Some(cancel) => cancel.successor = Some(consume.no_ack),

@@ -14,6 +14,12 @@ pub(crate) struct Pending {
     pub(super) successor: Option<bool>,
 }
 
+impl Pending {
+    fn is_unnamed_consume(&self) -> bool {
+        self.id.kind == MethodKind::BasicConsume && self.name.is_empty()
+    }
+}
+
 /// For each consumer tag, the place of the newest request that names it.
 type Places = BTreeMap<Text<'static>, u64>;
 
@@ -27,6 +33,7 @@ pub(crate) struct Requests {
     consumes: Places,
     cancels: Places,
     recovers: usize,
+    unnamed_consumes: usize,
 }
 
 impl Requests {
@@ -44,6 +51,7 @@ impl Requests {
             places.insert(pending.name.clone(), place);
         }
         self.recovers += usize::from(pending.id.kind == MethodKind::BasicRecover);
+        self.unnamed_consumes += usize::from(pending.is_unnamed_consume());
         self.queue.push_back(pending);
     }
 
@@ -55,6 +63,7 @@ impl Requests {
             places.remove(&pending.name[..]);
         }
         self.recovers -= usize::from(pending.id.kind == MethodKind::BasicRecover);
+        self.unnamed_consumes -= usize::from(pending.is_unnamed_consume());
         self.first += 1;
         Some(pending)
     }
@@ -76,6 +85,11 @@ impl Requests {
     #[inline]
     pub(super) fn has_recover(&self) -> bool {
         self.recovers > 0
+    }
+
+    /// How many consumers await a tag from the server.
+    pub(super) fn unnamed_consumes(&self) -> usize {
+        self.unnamed_consumes
     }
 
     pub(super) fn has_consume(&self, tag: &[u8]) -> bool {

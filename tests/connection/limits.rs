@@ -158,6 +158,19 @@ fn consumers_are_bounded() {
 }
 
 #[test]
+fn consumers_that_await_their_tags_count_towards_the_limit() {
+    let limits = Limits::new().max_consumers(2);
+    let (mut client, channel) = limited_client(limits);
+    client.call(channel, consume(""), BasicConsumeOk::default().consumer_tag("a"));
+    client.request(channel, consume("")).unwrap();
+    assert_eq!(client.request(channel, consume("")), Err(Error::Full(Limit::Consumers)));
+
+    let (mut server, _) = limited_server(limits);
+    assert_eq!(server.hear(1, consume("")).hear(1, consume("")).failure(), None);
+    assert_exceeded(server.hear(1, consume("named")), Limit::Consumers);
+}
+
+#[test]
 fn what_is_outstanding_at_a_client_is_bounded() {
     let (mut client, channel) = limited_client(Limits::new().max_outstanding(1));
     client.call(channel, ConfirmSelect::default(), ConfirmSelectOk {});
