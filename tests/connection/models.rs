@@ -67,7 +67,7 @@ fn each_reply_reaches_the_request_that_it_answers_and_a_refusal_fails_the_rest()
                     meant.extend(asked.pop_front().map(|(id, name)| (id, Some(name))));
                 }
                 (3, Some(request)) => {
-                    pair.server.refuse(request, ReplyCode::NOT_FOUND, "no").unwrap();
+                    pair.server.refuse(request, ReplyCode::NOT_FOUND, "no", T0).unwrap();
                     meant.extend(asked.drain(..).map(|(id, _)| (id, None)));
                 }
                 (_, unanswered) => {
