@@ -109,3 +109,14 @@ fn acks_of_all_behind_requests(count: usize) {
     (0..count).for_each(|_| _ = client.request(channel, qos()).unwrap());
     assert!(client.feed(script().method(1, ack(0, true)).0.repeat(count)).is_open());
 }
+
+/// Walking what is outstanding for each frame allocates nothing, but at this size it is a hang.
+#[test]
+fn a_peer_cannot_make_each_frame_cost_as_much_as_all_that_is_outstanding() {
+    crate::support::bounded(|| {
+        changed_returns(65_000);
+        no_waits_behind_requests(65_000);
+        deliveries_behind_requests(65_000);
+        acks_of_all_behind_requests(65_000);
+    });
+}
