@@ -253,3 +253,19 @@ fn an_ack_of_all_does_not_cover_a_publish_that_is_still_held_back() {
     publish_mandatory(&mut client, channel, &["held"]);
     assert_eq!(client.forget().hear(1, ack(0, true)).outcomes(), [(1, Acked)]);
 }
+
+#[test]
+fn returns_that_match_nothing_do_not_hide_one_that_does() {
+    let (mut client, channel) = client();
+    client.call(channel, ConfirmSelect::default(), ConfirmSelectOk {});
+    for body in ["a", "b"] {
+        client.publish(channel, &to_queue().mandatory(true), body).unwrap();
+    }
+    for (key, matched) in [("x", None), ("q", Some(2)), ("y", None)] {
+        let event = client.feed(script().message(1, BasicReturn::default().routing_key(key), "b"));
+        let returned = must_match!(event.event(), ClientEvent::Returned(returned) => returned);
+        assert_eq!(returned.publish.map(|publish| publish.number), matched, "{key}");
+    }
+    let outcomes = client.hear(1, ack(2, true)).outcomes();
+    assert_eq!(outcomes, [(1, Outcome::Acked), (2, Outcome::Returned)]);
+}

@@ -227,3 +227,10 @@ fn events_are_small_enough_to_move_cheaply() {
     assert!(sizes.iter().all(|size| *size <= 192), "{sizes:?}");
     assert!(size_of::<Error>() <= 48, "{}", size_of::<Error>());
 }
+
+#[test]
+fn debug_output_gives_the_size_of_a_body_and_not_its_bytes() {
+    let publish = server().0.feed(script().message(1, to_queue(), "private")).published();
+    let shown = format!("{publish:?} {:?}", Content::new("private"));
+    assert!(shown.matches("<7 bytes>").count() == 2 && !shown.contains("private"), "{shown}");
+}
