@@ -36,15 +36,15 @@ pub(crate) struct Requests {
     unnamed_consumes: usize,
 }
 
+impl core::ops::Deref for Requests {
+    type Target = VecDeque<Pending>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.queue
+    }
+}
+
 impl Requests {
-    pub(super) fn len(&self) -> usize {
-        self.queue.len()
-    }
-
-    pub(crate) fn front(&self) -> Option<&Pending> {
-        self.queue.front()
-    }
-
     pub(super) fn push_back(&mut self, pending: Pending) {
         let place = self.first + self.queue.len() as u64;
         if let Some(places) = self.places(pending.id.kind) {
