@@ -156,7 +156,7 @@ fn endless_empty_frames_cost_nothing() {
 fn unanswered_requests_end_at_the_default_limit() {
     bounded(|| {
         let (mut server, _) = server();
-        let declare = script().method(1, QueueDeclare::new(&"q".repeat(255)));
+        let declare = script().method(1, QueueDeclare::new("q".repeat(255)));
         within(32 * MIB, || assert_eq!(flood(&mut server, &declare, 70_000), 65_536));
         assert_exceeded(&server, Limit::Requests);
 
