@@ -25,6 +25,9 @@ macro_rules! field {
 
     (silences no_wait $value:expr) => { $value };
     (silences $other:ident $value:expr) => { false };
+
+    (arbitrary short $source:expr) => { super::arbitrary::short($source)?.into() };
+    (arbitrary $other:ident $source:expr) => { $source.arbitrary()? };
 }
 
 macro_rules! methods {
@@ -77,6 +80,13 @@ macro_rules! methods {
                     $($(sink.$reserved_before("", &Default::default());)*)?
                     $(sink.$kind(stringify!($field), &self.$field);)*
                     $($(sink.$reserved_after("", &Default::default());)*)?
+                }
+            }
+
+            #[cfg(feature = "arbitrary")]
+            impl<'a> arbitrary::Arbitrary<'a> for $name $(<$life>)? {
+                fn arbitrary(_source: &mut arbitrary::Unstructured<'a>) -> arbitrary::Result<Self> {
+                    Ok(Self { $($field: field!(arbitrary $kind _source),)* })
                 }
             }
 
@@ -139,6 +149,15 @@ macro_rules! methods {
             fn read(kind: MethodKind, reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
                 match kind {
                     $(MethodKind::$name => $name::read(reader).map(Self::$name),)*
+                }
+            }
+        }
+
+        #[cfg(feature = "arbitrary")]
+        impl<'a> arbitrary::Arbitrary<'a> for Method<'a> {
+            fn arbitrary(source: &mut arbitrary::Unstructured<'a>) -> arbitrary::Result<Self> {
+                match source.arbitrary()? {
+                    $(MethodKind::$name => source.arbitrary().map(Self::$name),)*
                 }
             }
         }

@@ -15,7 +15,12 @@
 //! assert_eq!(frame.payload, Payload::Method(declare.into()));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! With the `arbitrary` feature these types implement `Arbitrary`, for fuzzers. Every frame, method,
+//! table and set of properties that it makes can be encoded.
 
+#[cfg(feature = "arbitrary")]
+mod arbitrary;
 mod builders;
 pub(crate) mod codec;
 mod error;
