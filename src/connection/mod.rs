@@ -259,7 +259,8 @@ impl<R: Role> Connection<R> {
     pub fn handle_timeout(&mut self, now: Instant) -> Result<(), Error> {
         if self.timers.deadline.is_some_and(|deadline| deadline <= now) {
             self.miss_deadline(now);
-        } else if self.timers.is_peer_silent(now) {
+        }
+        if self.timers.is_peer_silent(now) {
             self.abort(Error::HeartbeatMissed);
         }
         if self.timers.beat(now) && self.outbox.output.len() + self.outbox.taken == 0 {
