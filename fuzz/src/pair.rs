@@ -154,7 +154,7 @@ impl Pair {
             })?,
             (9, _, Some((channel, tag)), _) => self.server.cancel(channel, tag),
             (10..=12, _, _, Some((id, serial, message))) => match (source.arbitrary()?, message) {
-                (true, Some(message)) if !self.confirms.contains_key(&serial) => {
+                (true, Some(message)) if self.may_return(id, serial) => {
                     self.server.return_message(id.channel, &message).map(|()| {
                         self.confirm(id, false, Outcome::Returned).ok();
                     })
@@ -181,6 +181,14 @@ impl Pair {
             self.delivering.insert(self.serial, tag);
             assert!(self.delivered.insert(tag, self.serial).is_none(), "{tag:?} was given twice");
         }))
+    }
+
+    /// A return goes before its confirm, and after the reply that began confirm mode.
+    fn may_return(&self, id: PublishId, serial: u32) -> bool {
+        let selects = |request: &RequestId| {
+            request.channel() == id.channel && request.kind() == MethodKind::ConfirmSelect
+        };
+        !self.confirms.contains_key(&serial) && !self.requests.iter().any(selects)
     }
 
     fn confirm(&mut self, id: PublishId, multiple: bool, outcome: Outcome) -> Result<(), Error> {
