@@ -129,7 +129,9 @@ impl Server {
         Ok(DeliveryTag { channel, number })
     }
 
-    /// Gives a mandatory message back with 312 `NO_ROUTE`. Do it before confirming the publish.
+    /// Gives a mandatory message back with 312 `NO_ROUTE`. Do it before confirming the publish, and
+    /// after answering the `confirm.select` before it: a client takes an earlier return for that of a
+    /// publish from before confirm mode.
     pub fn return_message(
         &mut self,
         channel: ChannelId,
