@@ -109,4 +109,6 @@ mod manual {
     struct EventLoop;
     #[doc = include_str!("../docs/server.md")]
     struct Server;
+    #[doc = include_str!("../docs/test-broker.md")]
+    struct TestBroker;
 }

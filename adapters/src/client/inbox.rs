@@ -124,7 +124,7 @@ impl Inboxes {
     /// A consume has failed. Its channel may live on, so that cannot be left to clear up.
     pub(super) fn remove_if_dropped(&mut self, key: u64) {
         if self.by_key.get(&key).is_some_and(|inbox| inbox.is_dropped) {
-            self.by_key.remove(&key);
+            self.remove(key);
         }
     }
 
