@@ -20,7 +20,7 @@ pub struct Observation {
     pub reply: Result<Heard, (Ending, u16, u16)>,
     /// What came unasked, by lane.
     pub events: Vec<(usize, Heard)>,
-    pub counts: Vec<(String, Result<(u32, u32), Ending>)>,
+    pub counts: Vec<(String, Counts)>,
 }
 
 pub struct Side<'a> {

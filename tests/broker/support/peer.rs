@@ -23,6 +23,9 @@ pub enum Ending {
 
 pub type Heard = Command<'static>;
 
+/// A queue's ready messages and its consumers.
+pub type Counts = Result<(u32, u32), Ending>;
+
 pub struct Peer {
     /// The channel that the helpers use.
     pub channel: u16,
@@ -320,8 +323,7 @@ impl Peer {
         labels(std::iter::from_fn(|| self.fetch(BasicGet::new(queue).no_ack(true))))
     }
 
-    /// A queue's ready messages and its consumers.
-    pub fn counts(&mut self, queue: &str) -> Result<(u32, u32), Ending> {
+    pub fn counts(&mut self, queue: &str) -> Counts {
         let Command::Method(reply) = self.ask(passive(queue))? else { panic!() };
         let reply = QueueDeclareOk::try_from(reply).unwrap();
         Ok((reply.message_count, reply.consumer_count))
