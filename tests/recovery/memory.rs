@@ -84,7 +84,9 @@ fn republish_keeps_no_copy_of_what_is_confirmed() {
     let (mut world, channel) = start_with(broker(), Policy::new().republish(true));
     world.call(channel, ConfirmSelect::default());
     let mut batch = || {
-        (0..BATCH).for_each(|_| drop(world.publish(channel, "nowhere", "job").unwrap()));
+        for _ in 0..BATCH {
+            world.publish(channel, "nowhere", "job").unwrap();
+        }
         world.settle();
     };
 

@@ -199,6 +199,10 @@ impl Intent {
         let is_inner =
             |(from, to, _): &Binding| [from, to].iter().all(|e| self.exchanges.contains(*e));
         let bound = BTreeSet::from_iter(sent.iter().filter_map(binding).filter(is_inner));
-        assert_eq!(bound, self.bindings.iter().cloned().filter(is_inner).collect());
+        assert_eq!(
+            bound,
+            self.bindings.iter().filter(|b| is_inner(b)).cloned().collect(),
+            "the bindings of exchanges differ"
+        );
     }
 }
