@@ -8,6 +8,8 @@ use arbitrary::{Result, Unstructured};
 
 /// A durable queue that no request declares, purges or deletes, so it may lose no message.
 pub const KEPT: &str = "kept";
+/// Two short queues that dead-letter into each other, which chance alone would hardly set up.
+pub const DYING: [&str; 2] = ["dying", "dead"];
 pub const TAGS: [&str; 3] = ["c", "d", ""];
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 const QUEUES: [&str; 4] = ["a", "b", "c", ""];
@@ -76,6 +78,7 @@ pub fn request(source: &mut Unstructured<'_>) -> Result<Method<'static>> {
     let [a, b, c, d] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
     let (no_wait, is_rare) = (bits & 0x30 == 0x30, bits & 0xC0 == 0xC0);
     let (queue, exchange) = (pick(source, &QUEUES)?, pick(source, &EXCHANGES)?);
+    let queue = if d && matches!(choice, 9..=11 | 13) { DYING[usize::from(c)] } else { queue };
     Ok(match choice {
         0..=2 => {
             let declare = QueueDeclare::new(queue).durable(!a).exclusive(b).auto_delete(c);
@@ -152,6 +155,9 @@ impl Letter {
         let bits = source.arbitrary::<u8>()?;
         if bits & 1 == 1 {
             to = BasicPublish::new(pick(source, &EXCHANGES)?, pick(source, &KEYS)?);
+            if bits & 0x18 == 0x18 {
+                to = BasicPublish::new("", DYING[0]);
+            }
             properties = match bits >> 5 {
                 1 => properties.with_expiration(pick(source, &["0", "50", "soon"])?),
                 2 => properties.with_priority(source.arbitrary()?),

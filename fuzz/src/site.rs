@@ -10,7 +10,7 @@ use amqp_sansio_broker::{Config, ConnectionId, Model};
 use arbitrary::{Result, Unstructured};
 
 use crate::commands::Commands;
-use crate::script::{self, KEPT, Letter, pick};
+use crate::script::{self, DYING, KEPT, Letter, pick};
 use crate::tap::{FRAME_MAX, Tap};
 use crate::user::User;
 
@@ -50,6 +50,14 @@ impl<C: Commands> Site<C> {
         let config = Config::new().memory_limit(if is_small { 4000 } else { 1 << 30 });
         let mut model = Model::new(config).unwrap();
         model.declare_queue("/", QueueDeclare::new(KEPT)).unwrap();
+        for (queue, other) in [(DYING[0], DYING[1]), (DYING[1], DYING[0])] {
+            let declare = QueueDeclare::new(queue)
+                .max_length(2)
+                .argument("x-message-ttl", 2000)
+                .argument("x-dead-letter-exchange", "")
+                .argument("x-dead-letter-routing-key", other);
+            model.declare_queue("/", declare).unwrap();
+        }
         let now = Instant::ZERO;
         Self { model, parties: Vec::new(), now, failing_dials: 0, is_small, serial: 0 }
     }
