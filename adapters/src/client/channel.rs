@@ -292,7 +292,7 @@ impl Channel {
     /// The future does not keep the channel alive. Cancel-safe.
     pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
         let end = self.0.end.clone();
-        self.shared().ended(move |_| end.get().cloned())
+        self.shared().ended(self.id(), move |_| end.get().cloned())
     }
 
     /// Whether the channel is open and no close has begun.
@@ -342,6 +342,11 @@ impl State {
             (Method::TxSelect(_), Some(channel)) => channel.transactional = true,
             (Method::BasicCancel(BasicCancel { consumer_tag, no_wait: true }), _) => {
                 self.end_consumer(id, consumer_tag, ConsumerEnd::Cancelled);
+            }
+            (Method::BasicCancel(cancel), Some(channel)) => {
+                if let Some(key) = channel.consumers.get(&cancel.consumer_tag[..]) {
+                    self.inboxes.note_cancel(*key);
+                }
             }
             (Method::BasicRecover(_) | Method::BasicRecoverAsync(_), _) => {
                 self.inboxes.forget_unsettled(Some(id))
