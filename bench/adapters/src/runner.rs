@@ -24,7 +24,16 @@ static RABBITMQ_C: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// Uses the canned server if the job has no URL.
 pub fn run(contender: Contender, job: &Job) -> Sample {
-    if job.url.is_empty() { against_canned(contender, job) } else { against_broker(contender, job) }
+    let once = || {
+        if job.url.is_empty() {
+            against_canned(contender, job)
+        } else {
+            against_broker(contender, job)
+        }
+    };
+    // amiquip's I/O thread sometimes dies under load. A peer may try again; ours may not.
+    let retries = if contender.is_peer() { 5 } else { 0 };
+    (0..retries).find_map(|_| std::panic::catch_unwind(once).ok()).unwrap_or_else(once)
 }
 
 fn against_canned(contender: Contender, job: &Job) -> Sample {
