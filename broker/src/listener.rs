@@ -21,7 +21,9 @@ use crate::{Config, ConnectionId, Model};
 const FAREWELL: Duration = Duration::from_millis(250);
 
 thread_local! {
-    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
+    /// Smaller than a typical window of publishes, so that a client can work on the first confirms
+    /// and deliveries while the rest is being read.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 32 << 10]);
 }
 
 pub(crate) struct Shared {

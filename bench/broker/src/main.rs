@@ -2,7 +2,8 @@
 //!
 //! `scripts/with-rabbitmq cargo run --manifest-path bench/Cargo.toml --release -p bench-broker`
 //!
-//! The arguments pick from `start`, `idle` and `rates`. Only `rates` needs AMQP_URL.
+//! The arguments pick from `start`, `idle` and `rates`. `queue` is the first row of `rates`. Those two
+//! need AMQP_URL.
 
 mod idle;
 #[path = "../../../broker/tests/binary/program.rs"]
@@ -27,10 +28,11 @@ async fn main() {
         match &*part {
             "start" => start().await,
             "idle" => idle::compare(),
-            "rates" => rates::compare().await,
+            "rates" => rates::compare(false).await,
+            "queue" => rates::compare(true).await,
             "serve-broker" => idle::serve_broker().await,
             "serve-adapter" => idle::serve_adapter().await,
-            other => panic!("{other} is not one of start, idle and rates"),
+            other => panic!("{other} is not one of start, idle, rates and queue"),
         }
     }
 }

@@ -23,7 +23,7 @@ enum Work {
     Fanout,
 }
 
-pub async fn compare() {
+pub async fn compare(only_first_row: bool) {
     let rabbitmq = std::env::var("AMQP_URL").expect("AMQP_URL must name a RabbitMQ");
     let broker = Broker::start().unwrap();
     let (ours, theirs) = (Options::new(&broker.url()).unwrap(), Options::new(&rabbitmq).unwrap());
@@ -35,6 +35,9 @@ pub async fn compare() {
         (Work::Fanout, "fanout to 100 queues"),
     ] {
         side_by_side(name, work, [("test broker", &ours), ("RabbitMQ", &theirs)]).await;
+        if only_first_row {
+            return;
+        }
     }
 
     let mut cargo = Command::new(env!("CARGO"));

@@ -1,6 +1,7 @@
 //! From a queue to its consumers, and back: turns, prefetch, get, settling, requeueing and expiry.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use amqp_sansio::method::{BasicConsume, BasicDeliver, BasicGetOk, BasicQos};
 use amqp_sansio::server::Settlement;
@@ -345,12 +346,11 @@ impl Model {
         let channel = self.channel(from)?;
         // What a transaction has settled is not unsettled, though it still waits for the commit.
         let settled = channel.transaction.iter().flat_map(|transaction| &transaction.settlements);
-        let settled = std::collections::BTreeSet::from_iter(
-            settled.flat_map(|settlement| settlement.numbers.clone()),
-        );
-        for tag in
-            Vec::from_iter(channel.unsettled.keys().copied().filter(|tag| !settled.contains(tag)))
-        {
+        let settled =
+            BTreeSet::from_iter(settled.flat_map(|settlement| settlement.numbers.clone()));
+        for tag in BTreeSet::from_iter(
+            channel.unsettled.keys().copied().filter(|tag| !settled.contains(tag)),
+        ) {
             self.settle_one(from, tag, Verdict::Nack { requeue: true });
         }
         self.revive_channel(from);

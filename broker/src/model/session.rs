@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use amqp_sansio::server::{Event, Login, Publish};
 use amqp_sansio::{ChannelId, Instant, MethodKind, Server, TextRef};
+use rustc_hash::FxHashMap;
 
 use super::consuming::Unsettled;
 use super::publishing::Transaction;
@@ -37,7 +38,7 @@ pub(super) struct Session {
 pub(super) struct Channel {
     pub(super) last_queue: Option<Name>,
     pub(super) consumers: BTreeMap<Name, ConsumerId>,
-    pub(super) unsettled: BTreeMap<u64, Unsettled>,
+    pub(super) unsettled: FxHashMap<u64, Unsettled>,
     /// The limit of each later consumer.
     pub(super) consumer_prefetch: u16,
     /// The limit that all its consumers share, and how much of it is used.
@@ -266,7 +267,8 @@ impl Model {
             return;
         };
         channel.consumers.into_values().for_each(|consumer| self.remove_consumer(consumer));
-        channel.unsettled.into_values().for_each(|unsettled| self.requeue(unsettled));
+        let in_order = BTreeMap::from_iter(channel.unsettled);
+        in_order.into_values().for_each(|unsettled| self.requeue(unsettled));
     }
 
     fn end_session(&mut self, connection: ConnectionId, reason: &dyn std::fmt::Display) {
