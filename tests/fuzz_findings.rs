@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use amqp_sansio::client::{Event, Outcome};
 use amqp_sansio::method::*;
-use amqp_sansio::wire::{Frame, Payload};
-use amqp_sansio::{Client, ClientConfig, Error, Instant};
+use amqp_sansio::wire::{ContentHeader, Frame, Payload};
+use amqp_sansio::{Client, ClientConfig, Error, Instant, Properties};
 
 /// An open client with a heartbeat period of one second, and nothing to write.
 fn open_client() -> Client {
@@ -33,4 +34,44 @@ fn one_timeout_notices_silence_even_as_it_extends_a_close() {
     let late = Instant::from(client.close_timeout() + Duration::from_secs(1));
     assert_eq!(client.handle_timeout(late), Err(Error::HeartbeatMissed));
     assert_eq!(client.deadline(), None);
+}
+
+#[test]
+fn returns_out_of_order_are_each_tied_to_their_own_publish() {
+    let mut client = open_client();
+    let channel = client.open_channel().unwrap();
+    client.request(channel, ConfirmSelect::default()).unwrap();
+    // Only the timestamp tells them apart.
+    let stamped = |number| Properties::new().with_timestamp(number);
+    for number in 1..=3 {
+        let (publish, properties) =
+            (BasicPublish::new("", "jobs").mandatory(true), stamped(number));
+        client
+            .publish(channel, &publish, amqp_sansio::Content::new("").properties(&properties))
+            .unwrap();
+    }
+
+    let mut bytes = Vec::new();
+    let mut send = |payload: Payload<'_>| Frame { channel: 1, payload }.encode(&mut bytes).unwrap();
+    send(Payload::Method(ChannelOpenOk {}.into()));
+    send(Payload::Method(ConfirmSelectOk {}.into()));
+    for number in [2, 1] {
+        send(Payload::Method(BasicReturn::default().routing_key("jobs").into()));
+        send(Payload::Header(ContentHeader { body_size: 0, properties: stamped(number).view() }));
+    }
+    send(Payload::Method(BasicAck { delivery_tag: 3, multiple: true }.into()));
+
+    let (mut input, mut tied, mut outcomes) = (&bytes[..], Vec::new(), Vec::new());
+    while let Some(event) = client.receive(&mut input, Instant::ZERO).unwrap() {
+        match event {
+            Event::Returned(returned) => tied.push(returned.publish.map(|id| id.number)),
+            Event::Confirmed(confirmed) => outcomes.push((confirmed.numbers, confirmed.outcome)),
+            _ => {}
+        }
+    }
+    assert_eq!(tied, [Some(2), Some(1)]);
+    assert_eq!(
+        outcomes,
+        [(1..=1, Outcome::Returned), (2..=2, Outcome::Returned), (3..=3, Outcome::Acked)]
+    );
 }

@@ -31,7 +31,7 @@ impl Fingerprint {
             sum.wrapping_add(FxBuildHasher.hash_one((key, scalar)))
         });
         let route = FxBuildHasher.hash_one((exchange, routing_key));
-        let ids = (properties.message_id(), properties.correlation_id());
+        let ids = (properties.message_id(), properties.correlation_id(), properties.timestamp());
         Self { route, whole: FxBuildHasher.hash_one((route, headers, ids, content.body())) }
     }
 }
@@ -74,10 +74,14 @@ impl Returns {
     /// Notes a return, and gives the oldest publish that it can be for.
     pub(super) fn on_return(&mut self, returned: Fingerprint) -> Option<u64> {
         let newest = self.candidates.back()?.number;
+        // A server that answers from several tasks may return out of order.
+        let earlier = (returned.whole, 0)..=(returned.whole, self.last_match);
         let matched = self.search(returned.whole);
+        let matched =
+            matched.or_else(|| self.passed_over.range(earlier).next().map(|found| found.1));
         match matched {
             Some(number) => {
-                self.last_match = number;
+                self.last_match = self.last_match.max(number);
                 self.suspect(returned.whole, number..=newest);
             }
             None if self.strays_possible => {}

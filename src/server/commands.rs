@@ -132,7 +132,7 @@ impl Server {
 
     /// Gives a mandatory message back with 312 `NO_ROUTE`. Do it before confirming the publish, and
     /// after answering the `confirm.select` before it: a client takes an earlier return for that of a
-    /// publish from before confirm mode.
+    /// publish from before confirm mode. Return equal messages in the order of their publishing.
     pub fn return_message(
         &mut self,
         channel: ChannelId,
