@@ -226,8 +226,9 @@ pub enum Fault {
     /// The request is answered already, or was never made.
     #[error("no such request awaits an answer")]
     NothingToAnswer,
-    /// The client left the queue's name to the server, so the reply must give one.
-    #[error("the reply must name the queue")]
+    /// The client left the queue's name to the server, so the reply must give one; and a recovering
+    /// client cannot do that without a reply.
+    #[error("a queue that the server names needs a reply that gives the name")]
     QueueNameRequired,
     /// An earlier request on the channel must be answered first.
     #[error("an earlier request on the channel is unanswered")]

@@ -4,19 +4,25 @@ use std::time::Duration;
 
 use amqp_sansio::client::{Event, Outcome};
 use amqp_sansio::method::*;
+use amqp_sansio::recovery::{Policy, RecoveringClient};
 use amqp_sansio::wire::{ContentHeader, Frame, Payload};
-use amqp_sansio::{Client, ClientConfig, Error, Instant, Properties};
+use amqp_sansio::{Client, ClientConfig, Error, Fault, Instant, Properties};
 
-/// An open client with a heartbeat period of one second, and nothing to write.
-fn open_client() -> Client {
+/// A server's whole handshake, with a heartbeat period of one second.
+fn handshake() -> Vec<u8> {
     let start = ConnectionStart::default().version_minor(9).mechanisms("PLAIN");
     let tune = ConnectionTune::default().heartbeat(1);
     let mut bytes = Vec::new();
     for method in [start.into(), tune.into(), ConnectionOpenOk {}.into()] {
         Frame { channel: 0, payload: Payload::Method(method) }.encode(&mut bytes).unwrap();
     }
+    bytes
+}
+
+/// An open client with nothing to write.
+fn open_client() -> Client {
     let mut client = Client::new(&ClientConfig::new(), Instant::ZERO).unwrap();
-    let mut input = &bytes[..];
+    let mut input = &handshake()[..];
     while client.receive(&mut input, Instant::ZERO).unwrap().is_some() {}
     client.advance_output(client.buffered());
     client
@@ -74,4 +80,17 @@ fn returns_out_of_order_are_each_tied_to_their_own_publish() {
         outcomes,
         [(1..=1, Outcome::Returned), (2..=2, Outcome::Returned), (3..=3, Outcome::Acked)]
     );
+}
+
+#[test]
+fn a_queue_whose_name_recovery_could_never_learn_is_refused() {
+    let mut client =
+        RecoveringClient::new(vec![ClientConfig::new()], Policy::new(), 0, Instant::ZERO).unwrap();
+    let mut input = &handshake()[..];
+    while client.receive(&mut input, Instant::ZERO).unwrap().is_some() {}
+    let channel = client.open_channel().unwrap();
+
+    let nameless = client.send(channel, QueueDeclare::temporary().no_wait(true));
+    assert_eq!(nameless, Err(Error::Misuse(Fault::QueueNameRequired)));
+    assert_eq!(client.send(channel, QueueDeclare::new("jobs").no_wait(true)), Ok(()));
 }

@@ -205,6 +205,11 @@ impl RecoveringClient {
     fn submit(&mut self, channel: ChannelId, mut method: Method<'_>) -> Result<RequestId, Error> {
         self.check_open()?;
         let kind = method.kind();
+        // The server's choice of a name would never be learnt, so the queue could not be restored.
+        let is_nameless = matches!(&method, Method::QueueDeclare(declare) if declare.no_wait && declare.queue.is_empty());
+        if is_nameless && self.policy.enabled {
+            return Err(Error::local(Fault::QueueNameRequired));
+        }
         let Some(record) = self.records.get_mut(channel) else {
             return self.client.submit(channel, &method);
         };
