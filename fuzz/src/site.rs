@@ -65,6 +65,9 @@ impl<C: Commands> Site<C> {
     pub fn join(&mut self, client: C) -> usize {
         let user = User::new(client, usize::MAX);
         self.parties.push(Party { user, steps: Vec::new(), wire: None });
+        // A damaged message may be waiting in a queue for the newcomer.
+        let is_damaged = self.parties[0].user.is_damaged;
+        self.parties.iter_mut().for_each(|party| party.user.is_damaged |= is_damaged);
         self.parties.len() - 1
     }
 
@@ -130,6 +133,7 @@ impl<C: Commands> Site<C> {
 
     /// Spoils what a client has to write.
     pub fn damage(&mut self, source: &mut Unstructured<'_>, party: usize) -> Result<()> {
+        crate::trace(format_args!("damage from party {party}"));
         self.parties.iter_mut().for_each(|party| party.user.is_damaged = true);
         if let Party { user, wire: Some(wire), .. } = &mut self.parties[party] {
             let mut bytes = wire.up.drain(user.client.plain());
