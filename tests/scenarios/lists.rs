@@ -79,6 +79,7 @@ macro_rules! portable_scenarios {
                 a_message_without_reply_to_cannot_be_answered,
             }
             exit {
+                exit_right_after_a_confirm_does_not_hang,
                 exit_loses_no_publish_with_confirms,
                 exit_loses_no_publish_without_confirms,
                 exit_with_a_handle_held_loses_no_publish_with_confirms,

@@ -81,7 +81,7 @@ impl Wake for Pump {
             drop(rota);
             self.reactor.interrupt();
         } else if let Some(left) = rota.inline_writes.checked_sub(1)
-            && let Some(mut seat) = rota.seat.take()
+            && let Some(mut seat) = rota.seat.take_if(|seat| !seat.driver.is_running())
         {
             drop(rota);
             let is_live = self.run_driver(&mut seat);

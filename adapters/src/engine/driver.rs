@@ -69,6 +69,12 @@ impl Driver {
         Self { exit_key: is_dialled.then(|| exit::register(&engine)), engine }
     }
 
+    /// Whether the exit hook is running it, perhaps on this very thread.
+    #[cfg(feature = "blocking")]
+    pub(crate) fn is_running(&self) -> bool {
+        self.engine.try_lock().is_err()
+    }
+
     pub(crate) fn run(&self, cx: &mut Context<'_>, commands: &Waker) -> Poll<()> {
         lock(&self.engine).run(cx, commands)
     }

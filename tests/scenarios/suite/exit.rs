@@ -38,11 +38,24 @@ pub async fn exit_with_a_handle_held_loses_no_publish_without_confirms(target: T
     loses_nothing(target, Confirms::Off, Handles::HeldByATask).await;
 }
 
+pub async fn exit_right_after_a_confirm_does_not_hang(target: Target) {
+    if let (Ok(url), Ok(queue)) = (std::env::var(CHILD_URL), std::env::var(CHILD_QUEUE)) {
+        let channel = ok!(ok!(connect(target.options_at(&url))).open_channel());
+        outcome(ok!(channel.publish("", queue, "the only one"))).await.unwrap();
+        std::process::exit(0);
+    }
+    expect_from_child(&target, 1).await;
+}
+
 async fn loses_nothing(target: Target, confirms: Confirms, handles: Handles) {
     if let (Ok(url), Ok(queue)) = (std::env::var(CHILD_URL), std::env::var(CHILD_QUEUE)) {
         return publish_and_leave(target.options_at(&url), &queue, confirms, handles).await;
     }
-    let (_, observer, queue) = start(&target).await;
+    expect_from_child(&target, MESSAGES).await;
+}
+
+async fn expect_from_child(target: &Target, messages: u32) {
+    let (_, observer, queue) = start(target).await;
     let mut child = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", target.test, "--include-ignored", "--nocapture"])
         .envs([(CHILD_URL, target.url()), (CHILD_QUEUE, queue.name.to_string())])
@@ -56,7 +69,7 @@ async fn loses_nothing(target: Target, confirms: Confirms, handles: Handles) {
     child.kill().unwrap();
     let status = child.wait().unwrap();
     assert!(status.success(), "the publisher failed or hung: {status}");
-    expect_counts(&observer, &queue, MESSAGES, 0).await;
+    expect_counts(&observer, &queue, messages, 0).await;
 }
 
 async fn publish_and_leave(options: Options, queue: &str, confirms: Confirms, handles: Handles) {
