@@ -214,3 +214,16 @@ fn bodies_in_pieces_are_refused_as_a_setting_and_in_relay() {
         }
     });
 }
+
+#[test]
+fn a_panic_in_the_text_of_a_refusal_unwinds_and_leaves_the_connection_working() {
+    paused(async || {
+        let (server, _, mut client) = accepted(&ServerOptions::new()).await;
+        let id = ask(&server, &mut client, QueueDeclare::new("q")).await;
+        let text = std::fmt::from_fn(|_| panic!("no text"));
+        let refuse = std::panic::AssertUnwindSafe(|| server.refuse(id, ReplyCode(404), text));
+        assert!(std::panic::catch_unwind(refuse).is_err());
+        server.accept(id).await.unwrap();
+        client.expect("queue.declare-ok").await;
+    });
+}

@@ -1,7 +1,7 @@
 //! The lock that the handles and the driver share.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -46,7 +46,8 @@ impl<M: Machine> Shared<M> {
     fn lock(&self) -> MutexGuard<'_, M> {
         match self.machine.try_lock() {
             Ok(machine) => machine,
-            Err(_) => self.lock_contended(),
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => self.lock_contended(),
         }
     }
 
