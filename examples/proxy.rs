@@ -153,7 +153,7 @@ async fn relay(down: &mut Leg<server::ServerRole>, mut up: Leg<client::ClientRol
 fn check(relayed: Result<(), Error>, server: &mut Server) {
     let fault = match relayed {
         Err(Error::Misuse(Fault::ChannelNotOpen(_))) => return,
-        Err(Error::Misuse(fault)) => fault,
+        Err(Error::Misuse(fault) | Error::TryLater(fault)) => fault,
         Err(Error::Full(limit)) => Fault::Exceeded(limit),
         _ => return,
     };

@@ -1,67 +1,135 @@
 //! What can go wrong, and whose doing it was.
 
 use alloc::boxed::Box;
+use alloc::string::ToString;
 use core::fmt;
+use core::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::wire::{DecodeError, EncodeError, FrameKind, MethodKind, ProtocolHeader, ReplyCode};
 use crate::{CloseReason, Limit, Side, client::AuthError};
 
 /// Why a call failed or a connection ended.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
     /// The caller's mistake. Nothing was sent, and the connection is as it was.
-    #[error("{0}")]
     Misuse(Fault),
+    /// The command is sound, but comes too early: [`Fault::NotOpenYet`], [`Fault::Paused`],
+    /// [`Fault::OutOfTurn`] or [`Fault::BodyUnfinished`]. Nothing was sent, and the connection is
+    /// as it was.
+    TryLater(Fault),
     /// There is no room just now. Nothing was sent; write output or read input, then try again.
-    #[error("{0} is reached")]
     Full(Limit),
     /// The channel is closed or closing. The connection is not affected.
-    #[error("channel {0}")]
     ChannelClosed(Box<CloseReason>),
     /// The connection is closed or closing.
-    #[error("connection {0}")]
     ConnectionClosed(Box<CloseReason>),
     /// The peer broke the protocol or a limit. A close with [`Fault::code`] is in the output.
-    #[error("the peer broke the protocol: {0}")]
     Violation(Fault),
     /// The peer's first bytes, padded with zeros, are not AMQP 0-9-1.
-    #[error("the peer speaks {0}, not AMQP 0-9-1")]
     WrongProtocol(ProtocolHeader),
     /// The client could not offer credentials.
-    #[error("cannot log in: {0}")]
     Auth(Box<AuthError>),
     /// The handshake or the close was not done by its deadline.
-    #[error("timed out {0}")]
     Timeout(Stage),
     /// The peer was silent for two heartbeat periods.
-    #[error("the peer missed its heartbeats")]
     HeartbeatMissed,
     /// The connection is lost and is being recovered. Nothing was sent; try again afterwards.
-    #[error("the connection is lost, and is being recovered")]
     Recovering,
-    /// The connection was lost after this channel had published without confirms. It is said once,
-    /// and the command that it is said to was not sent.
-    #[error("the connection was lost, and messages published without confirms may be lost with it")]
+    /// The connection was lost after this channel had published without confirms. Reported once,
+    /// by the next command on the channel. That command sends nothing.
     MessagesMayBeLost,
     /// The connection was lost in the middle of this channel's transaction, of which nothing takes
     /// effect. A commit, which fails, or a rollback begins the next.
-    #[error("the connection was lost, and the transaction with it")]
     TransactionAborted,
     /// This side gave the connection up with no close.
-    #[error("the connection was aborted")]
     Aborted,
     /// The input ended without a close handshake.
-    #[error("the peer dropped the connection {stage}{}", likely_cause(*.peer, *.stage))]
     Disconnected {
         /// Which end the peer was.
         peer: Side,
         /// How far the connection had come.
         stage: Stage,
     },
+    /// The caller's I/O layer failed, for the reason that it gave to
+    /// [`handle_transport_error`](crate::Connection::handle_transport_error).
+    Transport(TransportError),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Misuse(fault) | Self::TryLater(fault) => write!(f, "{fault}"),
+            Self::Full(limit) => write!(f, "{limit} is reached"),
+            Self::ChannelClosed(reason) => write!(f, "channel {reason}"),
+            Self::ConnectionClosed(reason) => write!(f, "connection {reason}"),
+            Self::Violation(fault) => write!(f, "the peer broke the protocol: {fault}"),
+            Self::WrongProtocol(header) => write!(f, "the peer speaks {header}, not AMQP 0-9-1"),
+            Self::Auth(cause) => write!(f, "cannot log in: {cause}"),
+            Self::Timeout(stage) => write!(f, "timed out {stage}"),
+            Self::HeartbeatMissed => f.write_str("the peer missed its heartbeats"),
+            Self::Recovering => f.write_str("the connection is lost, and is being recovered"),
+            Self::MessagesMayBeLost => f.write_str(
+                "the connection was lost, and messages published without confirms may be lost with it",
+            ),
+            Self::TransactionAborted => {
+                f.write_str("the connection was lost, and the transaction with it")
+            }
+            Self::Aborted => f.write_str("the connection was aborted"),
+            Self::Disconnected { peer, stage } => {
+                write!(f, "the peer dropped the connection {stage}{}", likely_cause(*peer, *stage))
+            }
+            Self::Transport(cause) => write!(f, "{cause}"),
+        }
+    }
+}
+
+// A derived `source` would give the boxes, which do not downcast to the errors in them.
+impl core::error::Error for Error {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        match self {
+            Self::Misuse(fault) | Self::TryLater(fault) | Self::Violation(fault) => Some(fault),
+            Self::Auth(cause) => Some(&**cause),
+            Self::Transport(cause) => Some(cause.inner()),
+            _ => None,
+        }
+    }
 }
 
 impl Error {
+    /// Whether a deadline has passed: that of the handshake, of the close, or of the peer's
+    /// heartbeats.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Timeout(_) | Self::HeartbeatMissed)
+    }
+
+    /// Whether the same call can succeed later with no change by the caller, on a new connection if
+    /// this one has ended.
+    ///
+    /// That holds for a lack of room, a command that came too early, an outage, a timeout, a lost or
+    /// failed transport, and a connection that was closed with 320 `CONNECTION_FORCED`. It does not
+    /// hold for mistakes, refusals and violations.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Full(_)
+            | Self::TryLater(_)
+            | Self::Recovering
+            | Self::MessagesMayBeLost
+            | Self::TransactionAborted
+            | Self::Timeout(_)
+            | Self::HeartbeatMissed
+            | Self::Disconnected { .. }
+            | Self::Transport(_) => true,
+            Self::ConnectionClosed(reason) => reason.code == ReplyCode::CONNECTION_FORCED,
+            Self::Misuse(_)
+            | Self::ChannelClosed(_)
+            | Self::Violation(_)
+            | Self::WrongProtocol(_)
+            | Self::Auth(_)
+            | Self::Aborted => false,
+        }
+    }
+
     /// The close behind the error, if a close was its cause.
     pub fn close_reason(&self) -> Option<&CloseReason> {
         match self {
@@ -78,15 +146,97 @@ impl Error {
         }
     }
 
-    /// A rule that the caller, not the peer, was about to break.
+    /// The error for a rule that the caller, not the peer, was about to break.
     #[cold]
     pub(crate) fn local(fault: impl Into<Fault>) -> Self {
         match fault.into() {
             Fault::Exceeded(limit) => Self::Full(limit),
+            fault @ (Fault::NotOpenYet
+            | Fault::Paused
+            | Fault::OutOfTurn
+            | Fault::BodyUnfinished) => Self::TryLater(fault),
             fault => Self::Misuse(fault),
         }
     }
 }
+
+/// Why the caller's I/O layer failed. The core only carries it to whatever was outstanding.
+///
+/// It prints as the error in it, and two are equal if they print alike.
+///
+/// ```
+/// use amqp_sansio::TransportError;
+/// use std::{io, sync::Arc};
+///
+/// // An `io::Error` cannot be cloned, but an `Arc` of one can.
+/// let cause = TransportError::new(Arc::new(io::Error::from(io::ErrorKind::BrokenPipe)));
+/// let inner = cause.downcast_ref::<Arc<io::Error>>().unwrap();
+/// assert_eq!(inner.kind(), io::ErrorKind::BrokenPipe);
+/// ```
+pub struct TransportError(Box<dyn Cause>);
+
+/// An error that can be cloned in its box. Some targets have no atomics, and so no `Arc`.
+trait Cause: core::error::Error + Send + Sync + 'static {
+    fn clone_boxed(&self) -> Box<dyn Cause>;
+}
+
+impl<E: core::error::Error + Clone + Send + Sync + 'static> Cause for E {
+    fn clone_boxed(&self) -> Box<dyn Cause> {
+        Box::new(self.clone())
+    }
+}
+
+impl TransportError {
+    /// Wraps `cause`, which is cloned for each request and publish that it fails.
+    pub fn new<E: core::error::Error + Clone + Send + Sync + 'static>(cause: E) -> Self {
+        Self(Box::new(cause))
+    }
+
+    /// The error that was given to [`new`](Self::new), if it is an `E`.
+    pub fn downcast_ref<E: core::error::Error + 'static>(&self) -> Option<&E> {
+        self.inner().downcast_ref()
+    }
+
+    fn inner(&self) -> &(dyn core::error::Error + 'static) {
+        &*self.0
+    }
+}
+
+impl Clone for TransportError {
+    fn clone(&self) -> Self {
+        Self(self.0.clone_boxed())
+    }
+}
+
+impl PartialEq for TransportError {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for TransportError {}
+
+impl fmt::Debug for TransportError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Display for TransportError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl core::error::Error for TransportError {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        self.0.source()
+    }
+}
+
+// The cause is only ever read. Without these, no `Error` or event could cross `catch_unwind`.
+impl UnwindSafe for TransportError {}
+impl RefUnwindSafe for TransportError {}
 
 /// RabbitMQ refuses much of a bad handshake by dropping the socket, so the stage is the only clue.
 fn likely_cause(peer: Side, stage: Stage) -> &'static str {
@@ -132,15 +282,15 @@ impl fmt::Display for Stage {
 }
 
 /// A rule of the protocol that was broken. The same rules bind the caller and the peer:
-/// [`Error::Misuse`] and [`Error::Violation`] tell which it was.
+/// [`Error::Misuse`] and [`Error::TryLater`] are the caller's, and [`Error::Violation`] the peer's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
     /// Bytes are malformed.
-    #[error(transparent)]
+    #[error("{0}")]
     Decode(#[from] DecodeError),
     /// A value does not fit its field.
-    #[error(transparent)]
+    #[error("{0}")]
     Encode(#[from] EncodeError),
     /// A method or a message's properties do not fit one frame, or a frame is over the limit.
     #[error("a {kind} frame of {size} bytes is over the limit of {limit}")]

@@ -89,7 +89,7 @@ pub use connection::{
     ChannelId, CloseReason, Command, Connection, Content, DeliveryTag, IntoProperties, Limit,
     Limits, Message, Output, PublishId, RequestId, Role, Tuning, Verdict,
 };
-pub use error::{Error, Fault, Stage};
+pub use error::{Error, Fault, Stage, TransportError};
 pub use server::{Server, ServerConfig};
 pub use time::Instant;
 pub use uri::{TlsParameters, Uri, UriError};

@@ -216,7 +216,7 @@ impl Application for Caller {
                     let refusal = Verdict::Nack { requeue: true };
                     let verdict = if delivery.redelivered { refusal } else { Verdict::Ack };
                     let settled = self.client.settle(delivery.tag, verdict);
-                    assert!(!matches!(settled, Err(Error::Misuse(_))), "{settled:?}");
+                    assert!(!matches!(settled, Err(Error::Misuse(_) | Error::TryLater(_))), "{settled:?}");
                 }
                 if setup.has(Flag::Closes) && self.deliveries == 2 {
                     _ = self.client.close_channel(delivery.tag.channel);
@@ -316,7 +316,7 @@ impl Application for Responder {
         let Some(event) = self.0.receive(input, NOW)? else { return Ok(None) };
         let answered = self.respond(setup, &event);
         // The core must not hand over what it then refuses to have answered.
-        if let Err(Error::Misuse(fault)) = answered {
+        if let Err(Error::Misuse(fault) | Error::TryLater(fault)) = answered {
             let is_excused = self.0.buffered() >= setup.limits.max_output;
             assert!(is_excused || fault == amqp_sansio::Fault::Paused, "{event:?}: {fault}");
         }

@@ -134,7 +134,7 @@ impl<C: Commands> User<C> {
             3 => (0..=u64::MAX, self.client.send(channel, verdict.to_method(0, true))),
             _ => (number..=number, self.client.settle(tag, verdict)),
         };
-        if !self.is_damaged && reach != 3 && matches!(sent, Ok(()) | Err(Error::Misuse(_))) {
+        if !self.is_damaged && reach != 3 && matches!(sent, Ok(()) | Err(Error::Misuse(_) | Error::TryLater(_))) {
             let is_open = self.client.plain().check_channel(channel).is_ok();
             let is_due = is_open && self.unsettled.contains_key(&tag);
             assert_eq!(sent.is_ok(), is_due, "settling {tag:?} gave {sent:?}");

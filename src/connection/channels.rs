@@ -158,6 +158,6 @@ fn why_unusable<S>(slot: Option<&Slot<S>>, id: ChannelId) -> Error {
     };
     match reason {
         Some(reason) => Error::ChannelClosed(Box::new(reason.clone())),
-        None => Error::Misuse(Fault::ChannelNotOpen(id.number())),
+        None => Error::local(Fault::ChannelNotOpen(id.number())),
     }
 }

@@ -7,7 +7,7 @@ use super::{Connection, Role};
 use crate::method::{ChannelCloseOk, ConnectionCloseOk};
 use crate::wire::codec::Encode;
 use crate::wire::{Method, MethodId, MethodKind, ProtocolHeader, ReplyCode};
-use crate::{ChannelId, CloseReason, Error, Fault, Instant, Side, Stage};
+use crate::{ChannelId, CloseReason, Error, Fault, Instant, Side, Stage, TransportError};
 
 /// Where a channel or a connection is in the close handshake.
 pub(crate) enum Phase {
@@ -95,6 +95,17 @@ impl<R: Role> Connection<R> {
     ///
     /// Afterwards, [`receive`](Self::receive) gives the fate of what was outstanding.
     pub fn handle_eof(&mut self) -> Result<(), Error> {
+        self.end_input(Error::Disconnected { peer: R::PEER, stage: self.stage })
+    }
+
+    /// Like [`handle_eof`](Self::handle_eof), for a transport that has failed for a known reason.
+    /// Where that would fail with [`Error::Disconnected`], this fails with [`Error::Transport`].
+    pub fn handle_transport_error(&mut self, cause: TransportError) -> Result<(), Error> {
+        self.end_input(Error::Transport(cause))
+    }
+
+    /// The connection fails with `lost`, unless a close or the peer's first bytes tell more.
+    fn end_input(&mut self, lost: Error) -> Result<(), Error> {
         match (&self.phase, self.framer.partial_prefix()) {
             (Phase::Closed(_), _) => {}
             // The peer has said all it had to say, and need not wait for the answer.
@@ -109,7 +120,7 @@ impl<R: Role> Connection<R> {
             (_, Some(start)) if !self.greeted => {
                 self.abort(Error::WrongProtocol(ProtocolHeader(start)))
             }
-            _ => self.abort(Error::Disconnected { peer: R::PEER, stage: self.stage }),
+            _ => self.abort(lost),
         }
         self.outbox.discard();
         self.outcome()
@@ -119,7 +130,7 @@ impl<R: Role> Connection<R> {
     pub(super) fn closing_error(&self) -> Error {
         let closed =
             || self.phase.reason().map(|reason| Error::ConnectionClosed(reason.clone().into()));
-        self.failure.clone().or_else(closed).unwrap_or(Error::Misuse(Fault::NotOpenYet))
+        self.failure.clone().or_else(closed).unwrap_or_else(|| Error::local(Fault::NotOpenYet))
     }
 
     /// Sends a close that the caller gave as a method.

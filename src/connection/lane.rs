@@ -154,11 +154,11 @@ impl Lane {
         piece: &[u8],
         is_relayed: bool,
     ) -> Result<u64, Error> {
-        let overrun = Error::Misuse(Fault::BodyOverrun);
+        let overrun = || Error::local(Fault::BodyOverrun);
         let Streaming::Open { missing, barrier } = self.streaming else {
-            return if piece.is_empty() { Ok(0) } else { Err(overrun) };
+            return if piece.is_empty() { Ok(0) } else { Err(overrun()) };
         };
-        let missing = missing.checked_sub(piece.len() as u64).ok_or(overrun)?;
+        let missing = missing.checked_sub(piece.len() as u64).ok_or_else(overrun)?;
         let place = self.place_of(barrier);
         // What waits for a body to end must not keep it from ending.
         let ahead = match place.checked_sub(1) {

@@ -45,8 +45,10 @@ settings! {
 impl Limits {
     /// Fails if bodies may come in pieces, for a layer above the core that takes only whole ones.
     pub fn check_whole_bodies(&self) -> Result<(), crate::Error> {
-        let refusal = crate::Error::Misuse(crate::Fault::WholeBodiesOnly);
-        if self.stream_bodies_over.is_none() { Ok(()) } else { Err(refusal) }
+        match self.stream_bodies_over {
+            None => Ok(()),
+            Some(_) => Err(crate::Error::local(crate::Fault::WholeBodiesOnly)),
+        }
     }
 
     pub(super) fn max_whole_body(&self) -> usize {

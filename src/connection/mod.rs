@@ -163,7 +163,7 @@ impl<R: Role> Connection<R> {
     #[inline]
     pub fn check_open(&self) -> Result<(), Error> {
         self.check_not_closing()?;
-        if self.stage == Stage::Open { Ok(()) } else { Err(Error::Misuse(Fault::NotOpenYet)) }
+        if self.stage == Stage::Open { Ok(()) } else { Err(Error::local(Fault::NotOpenYet)) }
     }
 
     /// Fails unless the channel takes commands, with the error that a command would give.

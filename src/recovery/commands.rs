@@ -26,7 +26,7 @@ impl RecoveringClient {
             Phase::Up | Phase::Ending => self.failure.clone().or(self.client.check_open().err()),
             _ => None,
         }
-        .unwrap_or(Error::Misuse(Fault::NotOpenYet))
+        .unwrap_or_else(|| Error::local(Fault::NotOpenYet))
     }
 
     /// See [`Client::open_channel`](crate::Client).
@@ -126,7 +126,7 @@ impl RecoveringClient {
     fn after_settling(&mut self, channel: ChannelId, sent: Result<(), Error>) -> Result<(), Error> {
         let sent = sent.map_err(|error| match error {
             Error::Misuse(Fault::UnknownDeliveryTag(_)) | Error::Full(_) => error,
-            _ if self.check_open() == Err(Error::Recovering) => Error::Misuse(Fault::StaleDelivery),
+            _ if self.check_open() == Err(Error::Recovering) => Error::local(Fault::StaleDelivery),
             _ => error,
         });
         if let Some(record) = self.records.get_mut(channel)
@@ -193,7 +193,7 @@ impl RecoveringClient {
         arguments: Table<'_>,
     ) -> Result<(), Error> {
         arguments.check().map_err(|error| Error::local(Fault::Encode(error.into())))?;
-        let unknown = || Error::Misuse(Fault::UnknownConsumer);
+        let unknown = || Error::local(Fault::UnknownConsumer);
         let record = self.records.get_mut(channel).ok_or_else(unknown)?;
         let consumer = record.consumers.get_mut(consumer_tag).ok_or_else(unknown)?;
         if arguments.get(STREAM_OFFSET).is_some() {

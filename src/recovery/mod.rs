@@ -46,7 +46,10 @@ use self::restore::Restoration;
 use self::topology::Topology;
 use crate::connection::tuning::has_capability;
 use crate::method::ConnectionUpdateSecret;
-use crate::{ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Stage, client};
+use crate::{
+    ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Stage, TransportError,
+    client,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -103,7 +106,7 @@ impl RecoveringClient {
         });
         let client = clients
             .try_fold(None, |_, client| client.map(Some))?
-            .ok_or(Error::Misuse(Fault::NoEndpoint))?;
+            .ok_or_else(|| Error::local(Fault::NoEndpoint))?;
         let mut records = Records::default();
         records.insert(ChannelId::CONNECTION);
         Ok(Self {
@@ -190,6 +193,12 @@ impl RecoveringClient {
     /// [`receive`](Self::receive) afterwards, for the events.
     pub fn handle_eof(&mut self) {
         let _ = self.client.handle_eof();
+    }
+
+    /// Like [`handle_eof`](Self::handle_eof), for a transport that has failed for a known reason.
+    /// Events then give [`Error::Transport`] where they would give [`Error::Disconnected`].
+    pub fn handle_transport_error(&mut self, cause: TransportError) {
+        let _ = self.client.handle_transport_error(cause);
     }
 
     /// Closes for good, as [`Client::close`](crate::Connection::close) does. During an outage it
@@ -317,7 +326,9 @@ impl RecoveringClient {
         match cause {
             Error::Auth(_) => true,
             // Unless both sides have this capability, hanging up is how a server refuses.
-            Error::Disconnected { stage: Stage::Login, .. } => {
+            Error::Disconnected { .. } | Error::Transport(_)
+                if self.client.stage == Stage::Login =>
+            {
                 let capability = "authentication_failure_close";
                 !(self.client.peer_supports(capability)
                     && has_capability(&self.endpoints[self.endpoint].properties, capability))

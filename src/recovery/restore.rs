@@ -128,7 +128,7 @@ impl RecoveringClient {
                         awaited.map(|(channel, request)| (step, channel, request))
                 }
                 // Confirms, or the server's next flow, will bring the loop back here.
-                Err(Error::Full(_) | Error::Misuse(Fault::Paused)) => {
+                Err(Error::Full(_) | Error::TryLater(Fault::Paused)) => {
                     return self.restoration.steps.push_front(step);
                 }
                 Err(cause) => self.give_up_on(step, cause),

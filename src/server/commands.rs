@@ -37,7 +37,9 @@ impl Server {
             MethodKind::BasicConsume => BasicConsumeOk { consumer_tag: name }.into(),
             MethodKind::BasicCancel => BasicCancelOk { consumer_tag: name }.into(),
             MethodKind::ChannelFlow => ChannelFlowOk { active: *flag }.into(),
-            kind => kind.replies().last().ok_or(Error::Misuse(Fault::NoReply(kind)))?.blank(),
+            kind => {
+                kind.replies().last().ok_or_else(|| Error::local(Fault::NoReply(kind)))?.blank()
+            }
         };
         self.send(request.channel, reply)
     }
@@ -91,7 +93,7 @@ impl Server {
         content: &Content<'_>,
         manner: Manner,
     ) -> Result<DeliveryTag, Error> {
-        self.in_turn(request)?.ok_or(Error::Misuse(Fault::NoReply(request.kind)))?;
+        self.in_turn(request)?.ok_or_else(|| Error::local(Fault::NoReply(request.kind)))?;
         let sender = self.sender(request.channel)?;
         let number = sender.channel.ledger.last_delivery.saturating_add(1);
         send_fetched(sender, &method.delivery_tag(number), content, manner)?;
@@ -311,7 +313,7 @@ impl Server {
                 ledger
                     .consumers
                     .active(&cancel.consumer_tag)
-                    .ok_or(Error::Misuse(Fault::UnknownConsumer))?;
+                    .ok_or_else(|| Error::local(Fault::UnknownConsumer))?;
                 ledger.revoke_consumer(&cancel.consumer_tag);
                 // Clients do not expect to answer it.
                 cancel.no_wait = true;

@@ -44,7 +44,7 @@ pub enum EncodeError {
     #[error("frame is larger than 4 GiB")]
     TooLarge,
     /// A table was given something that it cannot hold.
-    #[error(transparent)]
+    #[error("{0}")]
     Table(#[from] TableError),
 }
 

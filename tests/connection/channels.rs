@@ -218,7 +218,7 @@ fn a_deferred_close_can_still_end_in_an_error() {
 #[test]
 fn the_server_pauses_and_resumes_publishing_with_flow() {
     let (mut pair, channel, served) = pair();
-    for (active, published) in [(false, Err(Error::Misuse(Fault::Paused))), (true, Ok(None))] {
+    for (active, published) in [(false, Err(Error::TryLater(Fault::Paused))), (true, Ok(None))] {
         pair.server.send(served, ChannelFlow { active }).unwrap();
         assert_eq!(pair.exchange().client.event(), ClientEvent::Flow { channel, active });
         assert_eq!(pair.server.event(), ServerEvent::Flow { channel: served, active });
@@ -239,7 +239,7 @@ fn with_legacy_features_the_client_pauses_deliveries() {
     let (mut server, served) = server_with(ServerConfig::new().legacy_features(true));
     server.grant(consume("c"));
     server.grant(ChannelFlow { active: false });
-    assert_eq!(misuse(server.deliver(served, deliver("c", 0), "m")), Fault::Paused);
+    assert_eq!(too_early(server.deliver(served, deliver("c", 0), "m")), Fault::Paused);
     server.grant(ChannelFlow { active: true });
     assert_eq!(server.deliver(served, deliver("c", 0), "m").unwrap().number, 1);
 }

@@ -204,7 +204,7 @@ fn a_return_that_the_client_would_tie_to_no_publish_is_refused() {
         ServerEvent::Publish(stray), ServerEvent::Request { id, .. }, ServerEvent::Publish(numbered),
     ] => (stray, *id, numbered));
 
-    assert_eq!(misuse(pair.server.return_message(numbered)), Fault::OutOfTurn);
+    assert_eq!(too_early(pair.server.return_message(numbered)), Fault::OutOfTurn);
     pair.server.return_message(stray).unwrap();
     pair.server.accept(select).unwrap();
     pair.server.return_message(numbered).unwrap();

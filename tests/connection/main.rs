@@ -8,6 +8,7 @@ mod closing;
 mod confirms;
 mod consumers;
 mod content;
+mod errors;
 mod limits;
 mod mistakes;
 mod models;

@@ -51,7 +51,7 @@ fn the_application_judges_the_login_and_then_the_virtual_host() {
     pair.server.accept_login().unwrap();
     assert_eq!(pair.exchange().server.event(), ServerEvent::VirtualHost("shop".into()));
     assert_eq!(misuse(pair.server.accept_login()), Fault::NothingToAnswer);
-    assert_eq!(misuse(pair.client.open_channel()), Fault::NotOpenYet);
+    assert_eq!(too_early(pair.client.open_channel()), Fault::NotOpenYet);
     assert!(!pair.client.is_open() && !pair.server.is_open());
 
     pair.server.accept_virtual_host().unwrap();

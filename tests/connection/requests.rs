@@ -117,9 +117,9 @@ fn pipelined_requests_must_be_answered_in_turn_and_once() {
     let first = server.hear(1, qos()).asked();
     let second = server.hear(1, qos()).asked();
     let get = server.hear(1, BasicGet::new("q")).asked();
-    assert_eq!(misuse(server.accept(second)), Fault::OutOfTurn);
+    assert_eq!(too_early(server.accept(second)), Fault::OutOfTurn);
     let fetched = server.reply_with_message(get, BasicGetOk::default(), "m");
-    assert_eq!(misuse(fetched), Fault::OutOfTurn);
+    assert_eq!(too_early(fetched), Fault::OutOfTurn);
     server.accept(first).unwrap();
     assert_eq!(misuse(server.accept(first)), Fault::NothingToAnswer);
     server.accept(second).unwrap();

@@ -88,7 +88,7 @@ fn a_first_connect_can_be_told_to_wait_for_the_broker() {
     let mut world = world(1, Policy::new().retry_first_connect(true), 1);
     take_down(&mut world, [0]);
     assert!(dials(&world.pass(60 * SECOND)) > 5);
-    assert_eq!(world.client.open_channel(), Err(Error::Misuse(Fault::NotOpenYet)));
+    assert_eq!(world.client.open_channel(), Err(Error::TryLater(Fault::NotOpenYet)));
     world.unreachable.clear();
     assert_eq!(world.pass(10 * SECOND).last(), Some(&Event::Opened));
 }

@@ -356,7 +356,7 @@ impl ServerConnection {
         mut answer: impl FnMut(&mut Server) -> Outcome<T>,
     ) -> Result<T> {
         let step = |state: &mut State| match run(state, &mut answer) {
-            Err(Error::Protocol(amqp_sansio::Error::Misuse(Fault::OutOfTurn))) => {
+            Err(Error::Protocol(amqp_sansio::Error::TryLater(Fault::OutOfTurn))) => {
                 Step::Wait(Topic::Channel(channel))
             }
             result => {
@@ -379,7 +379,7 @@ impl ServerConnection {
                 true => Step::Wait(Topic::Room),
                 false => match run(state, &mut send) {
                     // The client has paused the channel, or a recover is still unanswered.
-                    Err(Error::Protocol(amqp_sansio::Error::Misuse(
+                    Err(Error::Protocol(amqp_sansio::Error::TryLater(
                         Fault::Paused | Fault::OutOfTurn,
                     ))) => Step::Wait(Topic::Channel(channel)),
                     result => Step::Done(result),
@@ -398,10 +398,12 @@ fn run<T>(state: &mut State, command: impl FnOnce(&mut Server) -> Outcome<T>) ->
 /// Keeps only the errors that are the caller's to mend.
 #[inline]
 fn unless_closed(result: Result<()>) -> Result<()> {
-    use amqp_sansio::Error::{Full, Misuse};
+    use amqp_sansio::Error::{Full, Misuse, TryLater};
     match result {
         Err(Error::Protocol(Misuse(Fault::ChannelNotOpen(_)))) => Ok(()),
-        Err(error @ (Error::Protocol(Misuse(_) | Full(_)) | Error::Timeout(_))) => Err(error),
+        Err(error @ (Error::Protocol(Misuse(_) | TryLater(_) | Full(_)) | Error::Timeout(_))) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }

@@ -26,7 +26,7 @@ fn after_failures(client: &mut ClientEnd) -> ClientEvent<'static> {
 #[test]
 fn a_plain_close_of_the_channel_is_refused_until_the_body_is_finished() {
     let (Pair { mut client, .. }, channel, _) = half_published();
-    assert_eq!(misuse(client.close_channel(channel)), Fault::BodyUnfinished);
+    assert_eq!(too_early(client.close_channel(channel)), Fault::BodyUnfinished);
     client.send_body(channel, &[0; 100]).unwrap();
     client.close_channel(channel).unwrap();
     assert_eq!(outline(&client.hear(1, BasicQosOk {}).written()), "100, basic.qos, channel.close");
@@ -72,7 +72,7 @@ fn a_servers_close_within_a_body_is_answered_after_the_last_piece() {
     assert_eq!(client.hear(1, channel_close(404)).said(), "");
     assert_eq!(client.events(), []);
     assert_eq!(channel_closed(client.request(channel, qos())), 404);
-    assert_eq!(misuse(client.close_channel(channel)), Fault::BodyUnfinished);
+    assert_eq!(too_early(client.close_channel(channel)), Fault::BodyUnfinished);
 
     client.send_body(channel, &[0; 100]).unwrap();
     assert_eq!(outline(&client.written()), "100, channel.close-ok");

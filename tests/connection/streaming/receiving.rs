@@ -108,9 +108,9 @@ fn a_delivery_can_be_settled_only_after_its_last_piece() {
     let tag = must_match!(event, ClientEvent::DeliveryBegun { head, .. } => head.tag);
     client.feed(script().body(1, [0; 199]));
 
-    assert_eq!(misuse(client.ack(tag)), Fault::BodyUnfinished);
-    assert_eq!(misuse(client.reject(tag)), Fault::BodyUnfinished);
-    assert_eq!(misuse(client.send(channel, ack(2, true))), Fault::BodyUnfinished);
+    assert_eq!(too_early(client.ack(tag)), Fault::BodyUnfinished);
+    assert_eq!(too_early(client.reject(tag)), Fault::BodyUnfinished);
+    assert_eq!(too_early(client.send(channel, ack(2, true))), Fault::BodyUnfinished);
     client.send(channel, ack(0, true)).unwrap();
     assert_eq!(client.methods(), [ack(1, true)]);
 
@@ -133,8 +133,8 @@ fn a_publish_can_be_confirmed_only_after_its_last_piece() {
     server.grant(ConfirmSelect::default());
     let event = server.feed(script().method(1, to_queue()).header(1, 200)).event();
     let id = must_match!(event, ServerEvent::PublishBegun { head, .. } => head.id.unwrap());
-    assert_eq!(misuse(server.confirm(id)), Fault::BodyUnfinished);
-    assert_eq!(misuse(server.nack(id)), Fault::BodyUnfinished);
+    assert_eq!(too_early(server.confirm(id)), Fault::BodyUnfinished);
+    assert_eq!(too_early(server.nack(id)), Fault::BodyUnfinished);
 
     server.feed(script().body(1, [0; 200])).confirm(id).unwrap();
     assert_eq!(server.methods(), [ack(1, false)]);

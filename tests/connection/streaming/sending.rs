@@ -50,14 +50,14 @@ fn another_message_on_the_channel_is_refused_and_takes_no_number() {
     client.begin_publish(channel, &to_queue(), none(), 1).unwrap();
     server.begin_delivery(served, deliver("c", 0), none(), 1).unwrap();
 
-    assert_eq!(misuse(client.publish(channel, &to_queue(), "m")), Fault::BodyUnfinished);
+    assert_eq!(too_early(client.publish(channel, &to_queue(), "m")), Fault::BodyUnfinished);
     assert_eq!(
-        misuse(client.begin_publish(channel, &to_queue(), none(), 1)),
+        too_early(client.begin_publish(channel, &to_queue(), none(), 1)),
         Fault::BodyUnfinished
     );
-    assert_eq!(misuse(server.deliver(served, deliver("c", 0), "m")), Fault::BodyUnfinished);
+    assert_eq!(too_early(server.deliver(served, deliver("c", 0), "m")), Fault::BodyUnfinished);
     let returned = server.send_return(served, &BasicReturn::default(), "m");
-    assert_eq!(misuse(returned), Fault::BodyUnfinished);
+    assert_eq!(too_early(returned), Fault::BodyUnfinished);
 
     client.send_body(channel, b"x").unwrap();
     server.send_body(served, b"x").unwrap();

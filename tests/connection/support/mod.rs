@@ -49,6 +49,11 @@ pub fn misuse<T: Debug>(result: Result<T, Error>) -> Fault {
     must_match!(result, Err(Error::Misuse(fault)) => fault)
 }
 
+#[track_caller]
+pub fn too_early<T: Debug>(result: Result<T, Error>) -> Fault {
+    must_match!(result, Err(Error::TryLater(fault)) => fault)
+}
+
 /// The code of the close that refused a call on a channel.
 #[track_caller]
 pub fn channel_closed<T: Debug>(result: Result<T, Error>) -> u16 {
