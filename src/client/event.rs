@@ -1,10 +1,11 @@
 use alloc::borrow::Cow;
+use alloc::string::String;
 use core::ops::RangeInclusive;
 
 use crate::method::*;
 use crate::{
     ChannelId, CloseReason, Command, DeliveryTag, Error, Message, PublishId, ReplyCode, RequestId,
-    Text, TextRef,
+    Secret, Text, TextRef,
 };
 
 /// What a client learns from the server.
@@ -14,6 +15,14 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// An [`Auth::Deferred`](super::Auth::Deferred) mechanism is to respond. The handshake waits,
+    /// within its deadline, for [`answer_challenge`](crate::Connection::answer_challenge).
+    Challenge {
+        /// The name of the mechanism that was chosen.
+        mechanism: String,
+        /// The server's challenge, or `None` for the first response.
+        challenge: Option<Secret<'static>>,
+    },
     /// The handshake is done, and channels can be opened.
     Opened,
     /// The server has opened the channel.
@@ -234,6 +243,7 @@ impl<'a> Event<'a> {
     /// Copies whatever is borrowed from the input.
     pub fn into_owned(self) -> Event<'static> {
         match self {
+            Self::Challenge { mechanism, challenge } => Event::Challenge { mechanism, challenge },
             Self::Opened => Event::Opened,
             Self::ChannelOpened(channel) => Event::ChannelOpened(channel),
             Self::Reply { request, method } => {
@@ -275,7 +285,11 @@ impl<'a> Event<'a> {
     pub fn into_command(self) -> Option<(ChannelId, Command<'a>)> {
         let method = |channel, method| Some((channel, Command::Method(method)));
         match self {
-            Self::Opened | Self::ChannelOpened(_) | Self::Failed { .. } | Self::Recovery(_) => None,
+            Self::Challenge { .. }
+            | Self::Opened
+            | Self::ChannelOpened(_)
+            | Self::Failed { .. }
+            | Self::Recovery(_) => None,
             Self::Reply { request, method: reply } => method(request.channel(), reply),
             Self::Fetched { delivery, .. } | Self::Delivery(delivery) => {
                 Some((delivery.tag.channel, Command::Message(delivery.message)))

@@ -20,6 +20,10 @@ pub enum Auth {
     Anonymous,
     /// Any other. [`Auth::custom`] makes one.
     Custom(Box<dyn Mechanism>),
+    /// The mechanism of this name, which the application runs outside the core. Each round is an
+    /// [`Event::Challenge`](super::Event::Challenge), and waits for
+    /// [`answer_challenge`](crate::Connection::answer_challenge).
+    Deferred(String),
 }
 
 /// A SASL mechanism of the caller's own. Each connection works on its own clone.
@@ -81,7 +85,7 @@ pub enum AuthError {
     /// PLAIN separates its parts with NUL, so they cannot hold one.
     #[error("the username or password holds a NUL, which PLAIN cannot carry")]
     NulInCredentials,
-    /// A custom mechanism gave up, for this reason.
+    /// A custom or deferred mechanism gave up, for this reason.
     #[error("{0}")]
     Mechanism(String),
 }
@@ -100,6 +104,7 @@ impl Auth {
             Self::External => "EXTERNAL",
             Self::Anonymous => "ANONYMOUS",
             Self::Custom(mechanism) => mechanism.name(),
+            Self::Deferred(name) => name,
         }
     }
 
@@ -110,26 +115,28 @@ impl Auth {
             .find(|auth| auth.name().as_bytes().eq_ignore_ascii_case(name))
     }
 
+    /// The first response, or the answer to `challenge`. `None` if the application is to give it.
     pub(super) fn respond(
         &mut self,
         username: &[u8],
         password: &[u8],
         challenge: Option<&[u8]>,
-    ) -> Result<Secret<'_>, AuthError> {
-        match self {
-            Self::Custom(mechanism) => mechanism.respond(challenge),
-            _ if challenge.is_some() => Err(AuthError::UnexpectedChallenge),
+    ) -> Result<Option<Secret<'_>>, AuthError> {
+        Ok(Some(match self {
+            Self::Deferred(_) => return Ok(None),
+            Self::Custom(mechanism) => mechanism.respond(challenge)?,
+            _ if challenge.is_some() => return Err(AuthError::UnexpectedChallenge),
             Self::Plain if username.contains(&0) || password.contains(&0) => {
-                Err(AuthError::NulInCredentials)
+                return Err(AuthError::NulInCredentials);
             }
-            Self::Plain => Ok([&[0][..], username, &[0], password].concat().into()),
-            // The entries go without the table's length.
+            Self::Plain => [&[0][..], username, &[0], password].concat().into(),
+            // AMQPLAIN sends a table's entries without the table's length.
             Self::AmqPlain => {
                 let login = Table::new().with("LOGIN", Text::from(username));
-                Ok(login.with("PASSWORD", Text::from(password)).into_bytes().into())
+                login.with("PASSWORD", Text::from(password)).into_bytes().into()
             }
-            Self::External | Self::Anonymous => Ok(Secret::default()),
-        }
+            Self::External | Self::Anonymous => Secret::default(),
+        }))
     }
 }
 

@@ -44,11 +44,12 @@ use self::policy::Random;
 use self::record::Records;
 use self::restore::Restoration;
 use self::topology::Topology;
+use crate::client::AuthError;
 use crate::connection::tuning::has_capability;
 use crate::method::ConnectionUpdateSecret;
 use crate::{
-    ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Stage, TransportError,
-    client,
+    ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Secret, Stage,
+    TransportError, client,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -199,6 +200,15 @@ impl RecoveringClient {
     /// Events then give [`Error::Transport`] where they would give [`Error::Disconnected`].
     pub fn handle_transport_error(&mut self, cause: TransportError) {
         let _ = self.client.handle_transport_error(cause);
+    }
+
+    /// See [`Client::answer_challenge`](crate::Connection::answer_challenge). Call
+    /// [`receive`](Self::receive) afterwards, for the events.
+    ///
+    /// Each attempt has challenges of its own, so drop an answer that is not ready by the next
+    /// [`Event::Dial`].
+    pub fn answer_challenge(&mut self, response: Result<Secret<'_>, AuthError>) {
+        self.client.answer_challenge(response);
     }
 
     /// Closes for good, as [`Client::close`](crate::Connection::close) does. During an outage it

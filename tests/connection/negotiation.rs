@@ -126,6 +126,80 @@ fn a_client_that_cannot_log_in_says_why_and_sends_nothing_more() {
     }
 }
 
+/// A pair whose client has just asked its application for the first response.
+fn deferring() -> Pair {
+    let config = ClientConfig::new().auth([Auth::Deferred("ROUNDS".into())]);
+    let mut pair = Pair::new(&config, &ServerConfig::new().mechanisms("PLAIN ROUNDS"));
+    assert_eq!(pair.exchange().client.event(), challenge(None));
+    pair
+}
+
+fn challenge(text: Option<&'static str>) -> ClientEvent<'static> {
+    ClientEvent::Challenge { mechanism: "ROUNDS".into(), challenge: text.map(Secret::from) }
+}
+
+#[test]
+fn the_application_answers_each_round_of_a_deferred_mechanism() {
+    let mut pair = deferring();
+    pair.client.answer_challenge(Ok("first".into()));
+    let login = must_match!(pair.exchange().server.event(), ServerEvent::Login(login) => login);
+    assert_eq!((login.mechanism, login.response), ("ROUNDS".into(), "first".into()));
+    for (asked, response) in [("nonce", "second"), ("", "third")] {
+        pair.server.challenge(asked).unwrap();
+        let event = pair.exchange().client.event();
+        assert!(!format!("{event:?}").contains("nonce"));
+        assert_eq!(event, challenge(Some(asked)));
+        pair.client.answer_challenge(Ok(response.into()));
+        assert_eq!(pair.exchange().server.event(), ServerEvent::ChallengeResponse(response.into()));
+    }
+    pair.server.accept_login().unwrap();
+    assert_eq!(pair.serve().client.event(), ClientEvent::Opened);
+}
+
+#[test]
+fn an_answer_with_no_open_challenge_does_nothing() {
+    let mut answered = deferring().client;
+    answered.answer_challenge(Ok("first".into()));
+    let mut closed = deferring().client;
+    closed.close(T0);
+    for mut client in [answered, closed, ClientEnd::new(&ClientConfig::new()), client().0] {
+        client.written();
+        client.answer_challenge(Ok("spare".into()));
+        client.answer_challenge(Err(AuthError::UnexpectedChallenge));
+        assert!(!client.has_output());
+        assert_eq!(client.failure(), None);
+    }
+}
+
+#[test]
+fn a_deferred_mechanism_that_fails_ends_the_connection() {
+    let mut client = deferring().client;
+    let cause = AuthError::Mechanism("no ticket".into());
+    client.answer_challenge(Err(cause.clone()));
+    assert_eq!(client.receive(&mut &[][..], T0), Err(Error::Auth(cause.into())));
+    assert!(client.is_finished());
+
+    let mut client = deferring().client;
+    client.answer_challenge(Ok(vec![0; 1 << 20].into()));
+    assert!(matches!(misuse(client.receive(&mut &[][..], T0)), Fault::FrameTooLarge { .. }));
+    assert!(client.is_finished());
+}
+
+#[test]
+fn the_handshake_deadline_runs_while_a_challenge_is_open() {
+    let mut client = deferring().client;
+    assert_eq!(client.handle_timeout(at(30)), Err(Error::Timeout(Stage::Login)));
+    client.answer_challenge(Ok("late".into()));
+    assert!(client.is_finished());
+}
+
+#[test]
+fn a_server_may_not_go_on_while_a_challenge_is_open() {
+    let mut client = deferring().client;
+    let early = Fault::UnexpectedMethod(MethodKind::ConnectionTune);
+    assert_eq!(client.hear(0, tune(0, 0, 0)).failure(), Some(Error::Violation(early)));
+}
+
 #[test]
 fn each_side_sees_the_properties_and_capabilities_of_the_other() {
     let client = ClientConfig::new().connection_name("worker").capability("basic.nack", false);
