@@ -13,8 +13,9 @@ use crate::{
     PublishId, RequestId, Secret, Text, TextRef, Verdict,
 };
 
-/// The bits of a recovered channel's delivery tags that are the server's. The rest tell its lives apart.
-const TAG_BITS: u32 = 44;
+/// How many low bits of a reopened channel's delivery tags are the server's. The high bits hold the
+/// channel's generation.
+pub(super) const TAG_BITS: u32 = 44;
 
 impl Client {
     /// Opens a channel. It takes commands at once; [`ChannelOpened`](super::Event::ChannelOpened)
@@ -93,7 +94,7 @@ impl Client {
         method: &BasicPublish<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<Option<PublishId>, Error> {
-        self.publish_in(Manner::WHOLE, channel, method, content)
+        self.publish_in(Manner::WHOLE, channel, method, &content.into())
     }
 
     /// Like [`publish`](Self::publish), with a body of `body_size` bytes that follows through
@@ -106,23 +107,22 @@ impl Client {
         body_size: u64,
     ) -> Result<Option<PublishId>, Error> {
         let head = Content::default().properties(properties.into());
-        self.publish_in(Manner::streamed(body_size), channel, method, head)
+        self.publish_in(Manner::streamed(body_size), channel, method, &head)
     }
 
     #[inline(always)]
-    fn publish_in<'c>(
+    pub(super) fn publish_in(
         &mut self,
         manner: Manner,
         channel: ChannelId,
         method: &BasicPublish<'_>,
-        content: impl Into<Content<'c>>,
+        content: &Content<'_>,
     ) -> Result<Option<PublishId>, Error> {
         let Sender { channel, outbox, limits } =
             self.message_sender(channel, MethodKind::BasicPublish)?;
         if channel.paused && !manner.is_relayed {
             return Err(Error::local(Fault::Paused));
         }
-        let content = &content.into();
         let measured = channel.lane.measure_message(outbox, method, content, manner)?;
         let number = channel.ledger.publish(limits).map_err(Error::local)?;
         if method.mandatory || method.immediate {
@@ -204,52 +204,18 @@ impl Client {
                 None => self.send(channel, method.clone()),
             },
             Relayed::Message(Method::BasicPublish(method), content, manner) => {
-                self.publish_in(manner, channel, &method, content).map(drop)
+                self.publish_in(manner, channel, &method, &content).map(drop)
             }
             Relayed::Message(other, ..) => Err(Error::local(Fault::UnexpectedMethod(other.kind()))),
             Relayed::Body(piece) => self.send_piece(channel, piece, true).map(drop),
         }
     }
 
-    /// Opens a channel under the id that it had on an earlier connection. `life` keeps its delivery
-    /// tags apart from the earlier ones.
-    pub(crate) fn reopen_channel(
-        &mut self,
-        id: ChannelId,
-        last_request: u32,
-        life: u64,
-    ) -> Result<(), Error> {
-        let highest = self.tuning.highest_channel();
-        if id.number() > highest {
-            return Err(Error::local(Fault::TooManyChannels(highest)));
-        }
-        self.channels.open_as(id);
-        let channel = self.sender(id)?.channel;
-        (channel.ledger.last_request, channel.own.tag_base) = (last_request, life << TAG_BITS);
-        self.enter(id, &ChannelOpen {}.into()).map(drop)
-    }
-
-    pub(crate) fn submit(
+    pub(super) fn enter(
         &mut self,
         channel: ChannelId,
         method: &Method<'_>,
     ) -> Result<RequestId, Error> {
-        use MethodKind::*;
-        let kind = method.kind();
-        let is_request = match kind {
-            ConnectionUpdateSecret => channel == ChannelId::CONNECTION,
-            // These have calls of their own, or are the core's to send.
-            ChannelOpen | ChannelClose | ChannelCloseOk | ChannelFlowOk | BasicCancelOk => false,
-            _ if kind.is_connection_class() || kind.has_content() => false,
-            _ => kind.is_sent_by(Side::Client) && channel != ChannelId::CONNECTION,
-        };
-        if !is_request {
-            return Err(Error::local(Fault::UnexpectedMethod(kind)));
-        }
-        self.enter(channel, method)
-    }
-
-    fn enter(&mut self, channel: ChannelId, method: &Method<'_>) -> Result<RequestId, Error> {
         let Sender { channel, outbox, limits } = self.sender(channel)?;
         let size = outbox.measure_method(method)?;
         let request = channel.ledger.request(channel.id, method, limits).map_err(Error::local)?;

@@ -10,7 +10,7 @@ use crate::wire::ProtocolHeader;
 use crate::{Error, Fault, Instant, Secret, Stage};
 
 pub(super) struct Handshake {
-    config: ClientConfig,
+    pub(super) config: ClientConfig,
     /// The mechanism in use, once the server has made its offer.
     auth: Auth,
     /// The round for which the application has been given a challenge, and has yet to answer.
@@ -25,6 +25,10 @@ enum Round {
 }
 
 impl Handshake {
+    pub(super) fn awaits_application(&self) -> bool {
+        self.unanswered.is_some()
+    }
+
     /// Leaves a round to the application.
     fn defer(&mut self, round: Round, challenge: Option<Secret<'static>>) -> Event<'static> {
         self.unanswered = Some(round);
@@ -55,19 +59,6 @@ impl Client {
         config.properties.check().map_err(|error| Error::local(Fault::Encode(error.into())))?;
         client.outbox.write_raw(&ProtocolHeader::AMQP_0_9_1.0);
         Ok(client)
-    }
-
-    /// A new connection whose channel ids do not clash with this one's.
-    pub(crate) fn successor(&self, config: &ClientConfig, now: Instant) -> Result<Self, Error> {
-        let mut successor = Self::new(config, now)?;
-        successor.channels.lives = self.channels.lives;
-        Ok(successor)
-    }
-
-    /// The configuration, while the credentials in it have yet to be sent.
-    pub(crate) fn unsent_login(&mut self) -> Option<&mut ClientConfig> {
-        let handshake = self.role.handshake.as_mut().filter(|_| self.stage == Stage::Greeting)?;
-        Some(&mut handshake.config)
     }
 
     /// Answers an [`Event::Challenge`]. It does nothing if no challenge is open.
@@ -101,7 +92,7 @@ impl Client {
         let mut handshake = self.role.handshake.take().ok_or(unexpected)?;
         let answered = match (self.stage, method) {
             // The server has nothing to say until it has the response.
-            _ if handshake.unanswered.is_some() => return Err(unexpected),
+            _ if handshake.awaits_application() => return Err(unexpected),
             (Stage::Greeting, Method::ConnectionStart(start)) => self.log_in(&mut handshake, start),
             (Stage::Login, Method::ConnectionSecure(secure)) => {
                 self.answer(&mut handshake, &secure)

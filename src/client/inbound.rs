@@ -23,7 +23,7 @@ pub struct ChannelState {
     pub(super) returns: Returns,
     /// How many recovers await their reply. What arrives before that is requeued with the rest.
     pub(super) recovering: usize,
-    /// What is added to the server's delivery tags. Zero until the channel has been recovered.
+    /// What is added to the server's delivery tags. Zero unless the channel has been reopened.
     pub(super) tag_base: u64,
     pub(super) sending: Option<Box<Sending>>,
     /// A return whose body is arriving in pieces.

@@ -6,6 +6,7 @@ mod event;
 mod fingerprint;
 mod handshake;
 mod inbound;
+mod layering;
 mod returns;
 mod sasl;
 

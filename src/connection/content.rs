@@ -7,6 +7,10 @@ use bytes::Bytes;
 
 use crate::wire::{Properties, PropertiesRef, TextRef};
 
+/// From this size on, an owned body is queued by reference. Below it a copy is cheaper than the
+/// extra slice in the write.
+pub(super) const SPLICE_FROM: usize = 16 * 1024;
+
 /// The properties and the body of a message to send.
 ///
 /// Wherever content is taken, a bare body will do, and so will a received
@@ -89,6 +93,15 @@ impl Body<'_> {
             Self::Shared(body) => body,
         }
     }
+
+    /// The body, if the output keeps a reference to it. Every other body is copied.
+    #[inline]
+    pub(super) fn retained(&self) -> Option<&Bytes> {
+        match self {
+            Self::Shared(body) if body.len() >= SPLICE_FROM => Some(body),
+            _ => None,
+        }
+    }
 }
 
 impl core::fmt::Debug for Content<'_> {
@@ -126,6 +139,31 @@ impl<'a> Content<'a> {
     #[inline]
     pub fn body(&self) -> &[u8] {
         self.body.as_slice()
+    }
+
+    /// The body, if it is owned and so large that the output will keep a reference to it until it
+    /// is written. Any other body is copied, and is not referred to once the command has returned.
+    ///
+    /// Dropping a [`Bytes`] can run its owner's code. A caller that shares the connection behind a
+    /// lock can wrap the body here, to choose where it is dropped.
+    #[inline]
+    pub fn retained_body_mut(&mut self) -> Option<&mut Bytes> {
+        let is_retained = self.body.retained().is_some();
+        match &mut self.body {
+            Body::Shared(body) if is_retained => Some(body),
+            _ => None,
+        }
+    }
+
+    /// The same body with other properties. The body is borrowed, unless the output would keep it.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn with_properties<'b>(&'b self, properties: PropertiesRef<'b>) -> Content<'b> {
+        let body = match self.body.retained() {
+            Some(body) => Body::Shared(body.clone()),
+            None => Body::Borrowed(self.body()),
+        };
+        Content { properties: properties.into(), body }
     }
 }
 

@@ -1,14 +1,10 @@
 //! Checking that a command fits, and encoding it into the output.
 
-use super::content::Body;
+use super::content::{Body, SPLICE_FROM};
 use crate::wire::codec::{Encode, Writer};
 use crate::wire::frame::{self, FRAME_END, Head, OVERHEAD};
 use crate::wire::{ContentHeader, FrameKind, Method};
 use crate::{Content, Error, Fault, Limit, Limits, Output, Side};
-
-/// From this size on, an owned body is queued by reference. Below it a copy is cheaper than the
-/// extra slice in the write.
-const SPLICE_FROM: usize = 16 * 1024;
 
 /// Room for acks, replies and closes once messages are being refused.
 const RESERVE: usize = 4 << 20;
@@ -200,10 +196,7 @@ impl Measured {
 
 pub(super) fn write_large(channel: u16, body: &Body<'_>, max_payload: usize, output: &mut Output) {
     let pieces = body.as_slice().chunks(max_payload);
-    let shared = match body {
-        Body::Shared(body) if body.len() >= SPLICE_FROM => Some(body),
-        _ => None,
-    };
+    let shared = body.retained();
     let copied = if shared.is_some() { 0 } else { body.as_slice().len() };
     output.reserve(copied + pieces.len() * OVERHEAD);
     for piece in pieces {

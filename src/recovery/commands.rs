@@ -147,18 +147,31 @@ impl RecoveringClient {
         method: &BasicPublish<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<Option<PublishId>, Error> {
+        self.publish_ref(channel, method, &content.into())
+    }
+
+    /// Like [`publish`](Self::publish), but the caller keeps the content, and so chooses where it
+    /// is dropped. No reference to the body is taken, unless the output retains it.
+    #[inline]
+    pub(crate) fn publish_ref(
+        &mut self,
+        channel: ChannelId,
+        method: &BasicPublish<'_>,
+        content: &Content<'_>,
+    ) -> Result<Option<PublishId>, Error> {
         self.check_open()?;
         let Some(record) = self.records.get_mut(channel) else {
-            return self.client.publish(channel, method, content);
+            return self.client.publish_ref(channel, method, content);
         };
         if record.is_interrupted {
             return Err(interruption(record, false));
         }
-        let (content, rerouted) = (content.into(), self.topology.rerouted(method));
+        let rerouted = self.topology.rerouted(method);
         let keeps_copy =
             self.policy.republish && self.policy.enabled && record.mode == Mode::Confirm;
-        let copy = keeps_copy.then(|| Message::new(method.clone(), content.clone())).transpose()?;
-        if self.client.publish(channel, rerouted.as_ref().unwrap_or(method), content)?.is_none() {
+        let copy = if keeps_copy { Some(copy_of(method, content)?) } else { None };
+        if self.client.publish_ref(channel, rerouted.as_ref().unwrap_or(method), content)?.is_none()
+        {
             record.is_exposed = true;
             return Ok(None);
         }
@@ -247,7 +260,7 @@ impl RecoveringClient {
         }
 
         let id = self.client.submit(channel, &method)?;
-        record.last_serial = id.serial;
+        record.last_request = Some(id);
         match &method {
             Method::ConfirmSelect(_) => record.mode = Mode::Confirm,
             Method::TxSelect(_) => record.mode = Mode::Transactional,
@@ -266,7 +279,7 @@ impl RecoveringClient {
         }
         if self.policy.enabled && is_recorded(kind) {
             record.pending.push_back(Pending {
-                id: id.expects_reply.then_some(id),
+                id: id.expects_reply().then_some(id),
                 method: Some(method.into_owned()),
             });
             record.apply_no_waits(&mut self.topology, self.now);
@@ -279,11 +292,15 @@ impl RecoveringClient {
     pub(super) fn ask(&mut self, channel: ChannelId, method: Method<'_>) -> Option<RequestId> {
         let id = self.client.request(channel, method).ok()?;
         if let Some(record) = self.records.get_mut(channel) {
-            record.last_serial = id.serial;
+            record.last_request = Some(id);
             record.pending.push_back(Pending { id: Some(id), method: None });
         }
         Some(id)
     }
+}
+
+fn copy_of(method: &BasicPublish<'_>, content: &Content<'_>) -> Result<Message<'static>, Error> {
+    Message::new(method.clone(), Content::new(content.body()).properties(content.as_properties()))
 }
 
 /// The error for an interrupted channel. A transaction stays failed until it is ended.

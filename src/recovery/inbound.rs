@@ -24,7 +24,7 @@ impl RecoveringClient {
         self.now = now;
         // Apart from the rest, a plain delivery is built once and in its caller's place.
         if self.events.is_empty()
-            && let Some(event) = self.client.receive_whole(input, now)
+            && let Some(event) = self.client.receive_message(input, now)
         {
             match event {
                 Event::Delivery(delivery) if !self.watches_offsets(delivery.tag.channel) => {
@@ -93,7 +93,7 @@ impl RecoveringClient {
 
     /// Takes note of the events that the connection has queued, and keeps them for `receive`.
     pub(super) fn catch_up(&mut self) {
-        while let Some(event) = self.client.events.pop_front() {
+        while let Some(event) = self.client.next_queued_event() {
             let event = self.on_event(event);
             self.events.extend(event);
         }
@@ -170,7 +170,7 @@ impl RecoveringClient {
     /// Tells whether the request was the application's.
     fn on_reply(&mut self, request: RequestId, reply: Option<&Method<'_>>) -> bool {
         self.on_step_done(request, reply);
-        let Some(record) = self.records.get_mut(request.channel) else { return false };
+        let Some(record) = self.records.get_mut(request.channel()) else { return false };
         let Some(Pending { method, .. }) =
             record.pending.pop_front_if(|pending| pending.id == Some(request))
         else {
@@ -186,7 +186,7 @@ impl RecoveringClient {
 
     /// Tells whether the request was the application's.
     fn on_failed(&mut self, request: RequestId, error: &Error) -> bool {
-        let Some(record) = self.records.get_mut(request.channel) else { return false };
+        let Some(record) = self.records.get_mut(request.channel()) else { return false };
         let Some(Pending { method, .. }) =
             record.pending.pop_front_if(|pending| pending.id == Some(request))
         else {

@@ -45,11 +45,10 @@ use self::record::Records;
 use self::restore::Restoration;
 use self::topology::Topology;
 use crate::client::AuthError;
-use crate::connection::tuning::has_capability;
 use crate::method::ConnectionUpdateSecret;
 use crate::{
-    ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Secret, Stage,
-    TransportError, client,
+    ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Secret, TransportError,
+    client,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -335,13 +334,8 @@ impl RecoveringClient {
     fn is_refusal(&self, cause: &Error) -> bool {
         match cause {
             Error::Auth(_) => true,
-            // Unless both sides have this capability, hanging up is how a server refuses.
-            Error::Disconnected { .. } | Error::Transport(_)
-                if self.client.stage == Stage::Login =>
-            {
-                let capability = "authentication_failure_close";
-                !(self.client.peer_supports(capability)
-                    && has_capability(&self.endpoints[self.endpoint].properties, capability))
+            Error::Disconnected { .. } | Error::Transport(_) => {
+                self.client.may_refuse_login_in_silence()
             }
             // The lost connection itself may still hold the last place.
             Error::ConnectionClosed(reason)

@@ -45,8 +45,8 @@ pub(super) struct Record {
     early_offset: Option<(Name, i64)>,
     /// The key of the queue that an empty name means.
     pub(super) last_queue: Name,
-    /// Carried over, so that no request id is used twice.
-    pub(super) last_serial: u32,
+    /// A reopened channel's requests go on from this one, so that no request id is used twice.
+    pub(super) last_request: Option<RequestId>,
     pub(super) is_closing: bool,
     /// Something was sent that no confirm or commit has vouched for.
     pub(super) is_exposed: bool,
@@ -73,7 +73,7 @@ impl Record {
             pending: VecDeque::new(),
             early_offset: None,
             last_queue: Name::default(),
-            last_serial: 1,
+            last_request: None,
             is_closing: false,
             is_exposed: false,
             is_interrupted: false,

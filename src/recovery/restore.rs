@@ -137,9 +137,7 @@ impl RecoveringClient {
     }
 
     fn is_any_channel_waiting(&self) -> bool {
-        let mut channels =
-            self.records.iter().flat_map(|record| self.client.channels.get(record.id));
-        channels.any(|channel| !channel.ledger.requests.is_empty())
+        self.records.iter().any(|record| self.client.awaits_reply(record.id))
     }
 
     fn end_pass(&mut self) {
@@ -197,8 +195,7 @@ impl RecoveringClient {
     fn reopen(&mut self, channel: ChannelId) -> Result<(), Error> {
         let Some(record) = self.records.get_mut(channel) else { return Ok(()) };
         self.restoration.reopenings += 1;
-        self.client.reopen_channel(channel, record.last_serial, self.restoration.reopenings)?;
-        record.last_serial = record.last_serial.wrapping_add(1);
+        self.client.reopen_channel(channel, record.last_request, self.restoration.reopenings)?;
         record.republished.clear();
         record.publish_offset = record.last_publish - record.copies.len() as u64;
         let (mode, prefetch, shared) = (record.mode, record.prefetch, record.shared_prefetch);
@@ -245,7 +242,7 @@ impl RecoveringClient {
         if let Some(offset) = consumer.last_offset {
             consume.arguments.insert(STREAM_OFFSET, offset.saturating_add(1));
         }
-        self.client.outbox.measure_method(&consume.clone().into())?;
+        self.client.check_fits(&consume.clone().into())?;
 
         // A consumer keeps the prefetch that the channel had when it started.
         let asked = record.unanswered().rev().find_map(|method| match method {

@@ -127,7 +127,7 @@ impl RecoveringClient {
         self.restoration.reset();
         let failed = cause.close_reason().and_then(|reason| reason.method);
         if let Some((step, _, Some(request))) = current
-            && failed == Some(request.kind.id())
+            && failed == Some(request.kind().id())
         {
             let earlier = self.restoration.strikes.take().filter(|(suspect, _)| *suspect == step);
             match earlier.map_or(1, |(_, count)| count + 1) {
@@ -167,9 +167,7 @@ impl RecoveringClient {
                     &cause,
                     MethodId::default(),
                 );
-                if self.client.close_channel_for(channel, reason.clone()).is_err()
-                    && self.client.channels.get(channel).is_err()
-                {
+                if !self.client.give_up_channel(channel, reason.clone()) {
                     self.end_channel(channel, *reason);
                 }
                 return;

@@ -222,6 +222,24 @@ fn a_connection_is_not_finished_while_taken_output_is_unwritten() {
 }
 
 #[test]
+fn the_output_keeps_a_body_only_if_the_content_said_that_it_would() {
+    // With small frames, a body can span several and still be too small to keep.
+    for frame_max in [4096, 131_072] {
+        for (size, is_retained) in [(1, false), (5000, false), (16_383, false), (16_384, true)] {
+            let (mut client, channel) = client_with(ClientConfig::new().frame_max(frame_max));
+            let body = Bytes::from(pattern(size));
+            let mut content = Content::new(body.clone());
+            assert_eq!(content.retained_body_mut().is_some(), is_retained, "{size}");
+            client.publish(channel, &BasicPublish::new("", "q"), content).unwrap();
+            assert_eq!(body.is_unique(), !is_retained, "{size}");
+            client.written();
+            assert!(body.is_unique());
+            assert_eq!(Content::new(&body[..]).retained_body_mut(), None);
+        }
+    }
+}
+
+#[test]
 fn events_are_small_enough_to_move_cheaply() {
     let sizes = [size_of::<ClientEvent<'_>>(), size_of::<ServerEvent<'_>>()];
     assert!(sizes.iter().all(|size| *size <= 192), "{sizes:?}");
