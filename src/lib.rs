@@ -86,8 +86,8 @@ pub use bytes::Bytes;
 
 pub use client::{Client, ClientConfig};
 pub use connection::{
-    ChannelId, CloseReason, Command, Connection, Content, DeliveryTag, IntoProperties, Limit,
-    Limits, Message, Output, PublishId, RequestId, Role, Tuning, Verdict,
+    ChannelId, ChannelMode, CloseReason, Command, Connection, Content, DeliveryTag, IntoProperties,
+    Limit, Limits, Message, Output, PublishId, RequestId, Role, Tuning, Verdict,
 };
 pub use error::{Error, Fault, Stage, TransportError};
 pub use server::{Server, ServerConfig};

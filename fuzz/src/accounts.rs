@@ -32,7 +32,7 @@ impl Accounts {
     }
 
     pub fn note(&mut self, event: &Event<'_>) {
-        assert!(!self.is_closed, "{event:?} after the close");
+        self.assert_not_closed(event);
         if let Some(request) = event.request() {
             assert!(self.requests.remove(&request), "{event:?} ends no open request");
         }
@@ -47,14 +47,21 @@ impl Accounts {
                 assert!(returned.publish.is_none_or(|id| self.publishes.contains(&id)));
             }
             Event::Delivery(delivery) => assert!(self.channels.contains(&delivery.tag.channel)),
-            Event::ChannelClosed { channel, .. } => {
-                assert!(self.channels.remove(channel), "{event:?} ends no open channel");
-                let is_owed = self.requests.iter().any(|id| id.channel() == *channel);
-                assert!(!is_owed && self.unconfirmed(*channel) == 0, "{event:?} before {self:?}");
-            }
+            Event::ChannelClosed { channel, .. } => self.closed(*channel),
             Event::Closed(_) => self.is_closed = true,
             _ => {}
         }
+    }
+
+    pub fn closed(&mut self, channel: ChannelId) {
+        self.assert_not_closed(&channel);
+        assert!(self.channels.remove(&channel), "{channel:?} has closed, and was not open");
+        let is_owed = self.requests.iter().any(|id| id.channel() == channel);
+        assert!(!is_owed && self.unconfirmed(channel) == 0, "{channel:?} closed before {self:?}");
+    }
+
+    pub fn assert_not_closed(&self, news: &dyn std::fmt::Debug) {
+        assert!(!self.is_closed, "{news:?} after the close");
     }
 
     pub fn assert_settled(&self) {

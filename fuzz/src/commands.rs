@@ -1,28 +1,34 @@
 //! What a plain client and a recovering one have in common.
 
-use amqp_sansio::client::Event;
 use amqp_sansio::method::{BasicPublish, Method};
-use amqp_sansio::recovery::RecoveringClient;
+use amqp_sansio::recovery::{Event, RecoveringClient};
 use amqp_sansio::{
-    ChannelId, Client, Connection, Content, DeliveryTag, Error, Instant, PublishId, RequestId,
-    Role, Verdict,
+    ChannelId, Client, Content, DeliveryTag, Error, Instant, PublishId, RequestId, Verdict,
 };
 
+use crate::tap::Outlet;
+
+type Received<'a> = Result<Option<Event<'a>>, Error>;
+
 macro_rules! commands {
-    ($(fn $name:ident $(<$life:lifetime>)? ($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
-        pub trait Commands {
-            $(fn $name $(<$life>)? (&mut self, $($argument: $type),*) -> Result<$output, Error>;)*
-            fn plain(&mut self) -> &mut Connection<impl Role + use<Self>>;
+    ($(fn $name:ident ($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
+        pub trait Commands: Outlet {
+            $(fn $name (&mut self, $($argument: $type),*) -> Result<$output, Error>;)*
+            fn receive<'a>(&mut self, input: &mut &'a [u8], now: Instant) -> Received<'a>;
+            fn plain(&self) -> &Client;
             fn end_input(&mut self);
             fn tick(&mut self, now: Instant);
             fn give_up(&mut self);
         }
 
         impl Commands for Client {
-            $(fn $name $(<$life>)? (&mut self, $($argument: $type),*) -> Result<$output, Error> {
+            $(fn $name (&mut self, $($argument: $type),*) -> Result<$output, Error> {
                 Client::$name(self, $($argument),*)
             })*
-            fn plain(&mut self) -> &mut Connection<impl Role + use<>> {
+            fn receive<'a>(&mut self, input: &mut &'a [u8], now: Instant) -> Received<'a> {
+                Ok(Client::receive(self, input, now)?.map(Event::Client))
+            }
+            fn plain(&self) -> &Client {
                 self
             }
             fn end_input(&mut self) {
@@ -37,11 +43,14 @@ macro_rules! commands {
         }
 
         impl Commands for RecoveringClient {
-            $(fn $name $(<$life>)? (&mut self, $($argument: $type),*) -> Result<$output, Error> {
+            $(fn $name (&mut self, $($argument: $type),*) -> Result<$output, Error> {
                 RecoveringClient::$name(self, $($argument),*)
             })*
-            fn plain(&mut self) -> &mut Connection<impl Role + use<>> {
-                self.connection_mut()
+            fn receive<'a>(&mut self, input: &mut &'a [u8], now: Instant) -> Received<'a> {
+                RecoveringClient::receive(self, input, now)
+            }
+            fn plain(&self) -> &Client {
+                self.connection()
             }
             fn end_input(&mut self) {
                 self.handle_eof();
@@ -63,5 +72,4 @@ commands! {
     fn send(channel: ChannelId, method: Method<'_>) -> ();
     fn publish(channel: ChannelId, to: &BasicPublish<'_>, content: Content<'_>) -> Option<PublishId>;
     fn settle(tag: DeliveryTag, verdict: Verdict) -> ();
-    fn receive<'a>(input: &mut &'a [u8], now: Instant) -> Option<Event<'a>>;
 }

@@ -305,6 +305,7 @@ impl Pair {
     fn feed_client(&mut self, input: &[u8]) {
         use client::Event;
         for event in self.user.receive(input, self.now) {
+            let amqp_sansio::recovery::Event::Client(event) = event else { continue };
             match event {
                 _ if self.user.is_damaged => {}
                 Event::Delivery(delivery) | Event::Fetched { delivery, .. } => {

@@ -94,7 +94,9 @@ fn next<E: std::fmt::Debug>(received: Result<Option<E>, Error>, is_damaged: bool
 fn check(relayed: Result<(), Error>, is_damaged: bool) {
     match relayed {
         Err(Error::Misuse(Fault::ChannelNotOpen(_))) => {}
-        Err(error @ (Error::Misuse(_) | Error::TryLater(_) | Error::Full(_))) => assert!(is_damaged, "{error}"),
+        Err(error @ (Error::Misuse(_) | Error::TryLater(_) | Error::Full(_))) => {
+            assert!(is_damaged, "{error}")
+        }
         _ => {}
     }
 }

@@ -216,7 +216,10 @@ impl Application for Caller {
                     let refusal = Verdict::Nack { requeue: true };
                     let verdict = if delivery.redelivered { refusal } else { Verdict::Ack };
                     let settled = self.client.settle(delivery.tag, verdict);
-                    assert!(!matches!(settled, Err(Error::Misuse(_) | Error::TryLater(_))), "{settled:?}");
+                    assert!(
+                        !matches!(settled, Err(Error::Misuse(_) | Error::TryLater(_))),
+                        "{settled:?}"
+                    );
                 }
                 if setup.has(Flag::Closes) && self.deliveries == 2 {
                     _ = self.client.close_channel(delivery.tag.channel);

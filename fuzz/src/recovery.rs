@@ -112,7 +112,7 @@ fn check_restoration(site: &mut Recovery) {
 }
 
 /// `Lost` and `Recovered` alternate, and nothing follows `GaveUp`.
-fn check_steps(steps: &[Event]) {
+fn check_steps(steps: &[Event<'_>]) {
     let mut is_lost = false;
     for (index, step) in steps.iter().enumerate() {
         match step {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use amqp_sansio::client::Event;
 use amqp_sansio::method::QueueDeclare;
-use amqp_sansio::{ClientConfig, Instant, Output, ReplyCode, Side, recovery};
+use amqp_sansio::recovery::Event;
+use amqp_sansio::{ClientConfig, Instant, Output, ReplyCode, Side};
 use amqp_sansio_broker::{Config, ConnectionId, Model};
 use arbitrary::{Result, Unstructured};
 
@@ -28,7 +28,7 @@ struct Wire {
 pub struct Party<C> {
     pub user: User<C>,
     /// The steps of recovery so far.
-    pub steps: Vec<recovery::Event>,
+    pub steps: Vec<Event<'static>>,
     wire: Option<Wire>,
 }
 
@@ -148,7 +148,7 @@ impl<C: Commands> Site<C> {
         crate::trace(format_args!("damage from party {party}"));
         self.parties.iter_mut().for_each(|party| party.user.is_damaged = true);
         if let Party { user, wire: Some(wire), .. } = &mut self.parties[party] {
-            let mut bytes = wire.up.drain(user.client.plain());
+            let mut bytes = wire.up.drain(&mut user.client);
             script::damage(source, &mut bytes)?;
             if let Some(proxy) = &mut wire.proxy {
                 bytes = proxy.upward(&bytes, self.now, true);
@@ -165,7 +165,7 @@ impl<C: Commands> Site<C> {
             if !self.model.wants_input(wire.id) {
                 return false;
             }
-            let mut bytes = wire.up.write(user.client.plain(), limit);
+            let mut bytes = wire.up.write(&mut user.client, limit);
             let has_moved = !bytes.is_empty();
             if let Some(proxy) = &mut wire.proxy {
                 bytes = proxy.upward(&bytes, self.now, user.is_damaged);
@@ -203,11 +203,12 @@ impl<C: Commands> Site<C> {
                 return;
             }
             for event in events {
-                let Event::Recovery(step) = event else { continue };
-                if matches!(step, recovery::Event::Dial { .. }) {
-                    self.dial(party);
+                match event {
+                    Event::Client(_) | Event::ChannelClosed { .. } => continue,
+                    Event::Dial { .. } => self.dial(party),
+                    _ => {}
                 }
-                self.parties[party].steps.push(step);
+                self.parties[party].steps.push(event);
             }
         }
     }

@@ -2,11 +2,56 @@
 
 use std::collections::BTreeMap;
 
+use amqp_sansio::recovery::RecoveringClient;
 use amqp_sansio::wire::{Frame, Payload, ProtocolHeader};
 use amqp_sansio::{Connection, Instant, Output, Role, Side};
 
 /// The `frame_max` of every connection here: the smallest, so that short inputs reach it.
 pub const FRAME_MAX: u32 = 4096;
+
+/// The output of a connection, or of a recovering client.
+pub trait Outlet {
+    fn buffered(&self) -> usize;
+    fn has_output(&self) -> bool;
+    fn output(&mut self) -> &[u8];
+    fn output_chunks(&mut self) -> impl Iterator<Item = &[u8]>;
+    fn take_output(&mut self, batch: &mut Output);
+    fn advance_output(&mut self, count: usize);
+}
+
+macro_rules! forward_output {
+    () => {
+        fn has_output(&self) -> bool {
+            Self::has_output(self)
+        }
+        fn output(&mut self) -> &[u8] {
+            Self::output(self)
+        }
+        fn output_chunks(&mut self) -> impl Iterator<Item = &[u8]> {
+            Self::output_chunks(self)
+        }
+        fn take_output(&mut self, batch: &mut Output) {
+            Self::take_output(self, batch);
+        }
+        fn advance_output(&mut self, count: usize) {
+            Self::advance_output(self, count);
+        }
+    };
+}
+
+impl<R: Role> Outlet for Connection<R> {
+    fn buffered(&self) -> usize {
+        Self::buffered(self)
+    }
+    forward_output!();
+}
+
+impl Outlet for RecoveringClient {
+    fn buffered(&self) -> usize {
+        self.connection().buffered()
+    }
+    forward_output!();
+}
 
 /// Reads along with one side's output, which must be whole frames and whole messages.
 pub struct Tap {
@@ -22,7 +67,7 @@ impl Tap {
     }
 
     /// Takes up to `limit` bytes of output, in short writes.
-    pub fn write<R: Role>(&mut self, connection: &mut Connection<R>, limit: usize) -> Vec<u8> {
+    pub fn write(&mut self, connection: &mut impl Outlet, limit: usize) -> Vec<u8> {
         let (mut bytes, before) = (Vec::new(), connection.buffered());
         while connection.has_output() && bytes.len() < limit {
             let chunk = connection.output();
@@ -36,7 +81,7 @@ impl Tap {
     }
 
     /// Takes all the output, as a vectored write would.
-    pub fn drain<R: Role>(&mut self, connection: &mut Connection<R>) -> Vec<u8> {
+    pub fn drain(&mut self, connection: &mut impl Outlet) -> Vec<u8> {
         let seen = Vec::from_iter(connection.output_chunks()).concat();
         let mut batch = Output::default();
         connection.take_output(&mut batch);

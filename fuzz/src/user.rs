@@ -134,7 +134,10 @@ impl<C: Commands> User<C> {
             3 => (0..=u64::MAX, self.client.send(channel, verdict.to_method(0, true))),
             _ => (number..=number, self.client.settle(tag, verdict)),
         };
-        if !self.is_damaged && reach != 3 && matches!(sent, Ok(()) | Err(Error::Misuse(_) | Error::TryLater(_))) {
+        if !self.is_damaged
+            && reach != 3
+            && matches!(sent, Ok(()) | Err(Error::Misuse(_) | Error::TryLater(_)))
+        {
             let is_open = self.client.plain().check_channel(channel).is_ok();
             let is_due = is_open && self.unsettled.contains_key(&tag);
             assert_eq!(sent.is_ok(), is_due, "settling {tag:?} gave {sent:?}");
@@ -150,7 +153,7 @@ impl<C: Commands> User<C> {
     }
 
     /// Feeds the client, and gives its events once they have been checked.
-    pub fn receive(&mut self, mut input: &[u8], now: Instant) -> Vec<Event<'static>> {
+    pub fn receive(&mut self, mut input: &[u8], now: Instant) -> Vec<recovery::Event<'static>> {
         let mut events = Vec::new();
         loop {
             match self.client.receive(&mut input, now) {
@@ -170,7 +173,21 @@ impl<C: Commands> User<C> {
         }
     }
 
-    fn note(&mut self, event: &Event<'_>) {
+    fn note(&mut self, event: &recovery::Event<'_>) {
+        match event {
+            recovery::Event::Client(event) => self.note_from_client(event),
+            recovery::Event::ChannelClosed { channel, .. } => self.accounts.closed(*channel),
+            recovery::Event::Lost(cause) | recovery::Event::AttemptFailed { cause, .. } => {
+                self.accounts.assert_not_closed(event);
+                self.check_cause(cause);
+                self.unsettled.clear();
+                self.transactions.values_mut().for_each(Vec::clear);
+            }
+            _ => self.accounts.assert_not_closed(event),
+        }
+    }
+
+    fn note_from_client(&mut self, event: &Event<'_>) {
         self.accounts.note(event);
         match event {
             Event::Delivery(delivery) | Event::Fetched { delivery, .. } => {
@@ -181,13 +198,6 @@ impl<C: Commands> User<C> {
             Event::Confirmed(confirmation) if confirmation.outcome == Outcome::Acked => {
                 let serials = confirmation.publishes().map(|id| self.serials[&id]);
                 self.safe.extend(serials.filter(|serial| self.for_kept.contains(serial)));
-            }
-            Event::Recovery(
-                recovery::Event::Lost(cause) | recovery::Event::AttemptFailed { cause, .. },
-            ) => {
-                self.check_cause(cause);
-                self.unsettled.clear();
-                self.transactions.values_mut().for_each(Vec::clear);
             }
             // A consumer that is refused makes recovery open its channel yet again.
             Event::ChannelOpened(channel) => {

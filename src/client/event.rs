@@ -116,8 +116,6 @@ pub enum Event<'a> {
         /// Who closed it, and why.
         reason: CloseReason,
     },
-    /// A step of recovery. Only a [`RecoveringClient`](crate::recovery::RecoveringClient) gives these.
-    Recovery(crate::recovery::Event),
     /// The connection has ended well. If it ends badly, `receive` gives an error instead.
     Closed(CloseReason),
 }
@@ -274,7 +272,6 @@ impl<'a> Event<'a> {
             Self::Flow { channel, active } => Event::Flow { channel, active },
             Self::Blocked(reason) => Event::Blocked(reason.into_owned()),
             Self::Unblocked => Event::Unblocked,
-            Self::Recovery(event) => Event::Recovery(event),
             Self::ChannelClosed { channel, reason } => Event::ChannelClosed { channel, reason },
             Self::Closed(reason) => Event::Closed(reason),
         }
@@ -288,8 +285,7 @@ impl<'a> Event<'a> {
             Self::Challenge { .. }
             | Self::Opened
             | Self::ChannelOpened(_)
-            | Self::Failed { .. }
-            | Self::Recovery(_) => None,
+            | Self::Failed { .. } => None,
             Self::Reply { request, method: reply } => method(request.channel(), reply),
             Self::Fetched { delivery, .. } | Self::Delivery(delivery) => {
                 Some((delivery.tag.channel, Command::Message(delivery.message)))

@@ -12,11 +12,15 @@ use super::tag_set::TagSet;
 use crate::wire::{Method, MethodKind};
 use crate::{ChannelId, Fault, Limit, Limits, RequestId};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Mode {
+/// How a channel vouches for what is sent on it. A channel leaves `Plain` at most once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ChannelMode {
+    /// Publishes get no answer.
     #[default]
     Plain,
+    /// After `confirm.select`: each publish is acked or nacked.
     Confirm,
+    /// After `tx.select`: publishes and settlements take effect at a commit.
     Transactional,
 }
 
@@ -25,7 +29,7 @@ pub(crate) struct Ledger {
     pub(crate) requests: Requests,
     pub(crate) last_request: u32,
     pub(crate) consumers: Consumers,
-    pub(crate) mode: Mode,
+    pub(crate) mode: ChannelMode,
     /// The request that began confirm mode.
     first_select: Option<RequestId>,
     pub(crate) unconfirmed: TagSet,
@@ -91,8 +95,8 @@ impl Ledger {
                 self.in_doubt = true;
                 self.arriving = None;
             }
-            Method::ConfirmSelect(_) => self.select(Mode::Confirm)?,
-            Method::TxSelect(_) => self.select(Mode::Transactional)?,
+            Method::ConfirmSelect(_) => self.select(ChannelMode::Confirm)?,
+            Method::TxSelect(_) => self.select(ChannelMode::Transactional)?,
             Method::TxCommit(_) => drop(self.end_transaction()?),
             Method::TxRollback(_) => {
                 self.end_transaction()?
@@ -221,7 +225,7 @@ impl Ledger {
         mut each: impl FnMut(RangeInclusive<u64>),
     ) -> Result<(), Fault> {
         let known = take(&mut self.unsettled, tag, multiple, |run| {
-            if self.mode == Mode::Transactional {
+            if self.mode == ChannelMode::Transactional {
                 remember(&mut self.settled_in_transaction, run.clone());
             }
             each(run);
@@ -271,13 +275,13 @@ impl Ledger {
     /// Whether acks may be merged into a `multiple` one.
     #[inline]
     pub(crate) fn may_fold_acks(&self) -> bool {
-        self.mode != Mode::Transactional && !self.in_doubt
+        self.mode != ChannelMode::Transactional && !self.in_doubt
     }
 
     /// Enters a publish, and gives its number in confirm mode.
     #[inline(always)]
     pub(crate) fn publish(&mut self, limits: &Limits) -> Result<Option<u64>, Fault> {
-        if self.mode != Mode::Confirm {
+        if self.mode != ChannelMode::Confirm {
             return Ok(None);
         }
         Limit::Outstanding.admit(self.unconfirmed.len(), limits.max_outstanding)?;
@@ -286,8 +290,8 @@ impl Ledger {
         Ok(Some(self.last_publish))
     }
 
-    fn select(&mut self, mode: Mode) -> Result<(), Fault> {
-        if self.mode != Mode::Plain && self.mode != mode {
+    fn select(&mut self, mode: ChannelMode) -> Result<(), Fault> {
+        if self.mode != ChannelMode::Plain && self.mode != mode {
             return Err(Fault::ModeConflict);
         }
         self.mode = mode;
@@ -295,7 +299,7 @@ impl Ledger {
     }
 
     fn end_transaction(&mut self) -> Result<Vec<RangeInclusive<u64>>, Fault> {
-        if self.mode != Mode::Transactional {
+        if self.mode != ChannelMode::Transactional {
             return Err(Fault::NotTransactional);
         }
         Ok(core::mem::take(&mut self.settled_in_transaction))

@@ -30,6 +30,7 @@ use core::time::Duration;
 pub use command::Command;
 pub use content::{Content, IntoProperties};
 pub use ids::{ChannelId, DeliveryTag, PublishId, RequestId};
+pub use ledger::ChannelMode;
 pub use limits::{Limit, Limits};
 pub use message::Message;
 pub use output::Output;

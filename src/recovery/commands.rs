@@ -1,12 +1,11 @@
 //! The client's commands, with what recovery must note of each.
 
-use super::record::{Pending, Record, STREAM_OFFSET, is_recorded, queue_name};
-use super::{Phase, RecoveringClient};
-use crate::connection::ledger::Mode;
+use super::record::{Asked, Pending, Record, STREAM_OFFSET, is_recorded, queue_name};
+use super::{ChannelSettings, Phase, RecoveringClient};
 use crate::method::*;
 use crate::{
-    ChannelId, CloseReason, Content, DeliveryTag, Error, Fault, Message, PublishId, RequestId,
-    Table, Verdict,
+    ChannelId, ChannelMode, CloseReason, Content, DeliveryTag, Error, Fault, Message, PublishId,
+    RequestId, Table, Verdict,
 };
 
 impl RecoveringClient {
@@ -130,7 +129,7 @@ impl RecoveringClient {
             _ => error,
         });
         if let Some(record) = self.records.get_mut(channel)
-            && record.mode == Mode::Transactional
+            && record.settings.mode == ChannelMode::Transactional
         {
             record.is_exposed |= sent.is_ok();
             // The rest of the transaction must not take effect without this.
@@ -167,8 +166,9 @@ impl RecoveringClient {
             return Err(interruption(record, false));
         }
         let rerouted = self.topology.rerouted(method);
-        let keeps_copy =
-            self.policy.republish && self.policy.enabled && record.mode == Mode::Confirm;
+        let keeps_copy = self.policy.republish
+            && self.policy.enabled
+            && record.settings.mode == ChannelMode::Confirm;
         let copy = if keeps_copy { Some(copy_of(method, content)?) } else { None };
         if self.client.publish_ref(channel, rerouted.as_ref().unwrap_or(method), content)?.is_none()
         {
@@ -190,6 +190,16 @@ impl RecoveringClient {
             Some(record) if record.is_interrupted => Err(interruption(record, false)),
             _ => Ok(()),
         }
+    }
+
+    /// What has been asked for on the channel so far, or `None` once it has ended. A setting counts
+    /// from when its request is submitted, and is kept even if the policy is off.
+    #[inline]
+    pub fn channel_settings(&self, channel: ChannelId) -> Option<ChannelSettings> {
+        if channel == ChannelId::CONNECTION {
+            return None;
+        }
+        Some(self.records.get(channel)?.settings)
     }
 
     /// How many of the channel's publishes have no outcome yet.
@@ -236,16 +246,16 @@ impl RecoveringClient {
         let Some(record) = self.records.get_mut(channel) else {
             return self.client.submit(channel, &method);
         };
-        match (kind, record.mode) {
+        match (kind, record.settings.mode) {
             _ if !record.is_interrupted => {}
-            (MethodKind::TxRollback, Mode::Transactional) => record.is_interrupted = false,
-            (MethodKind::TxCommit, Mode::Transactional) => {
+            (MethodKind::TxRollback, ChannelMode::Transactional) => record.is_interrupted = false,
+            (MethodKind::TxCommit, ChannelMode::Transactional) => {
                 let error = interruption(record, true);
                 self.ask(channel, TxRollback {}.into());
                 return Err(error);
             }
             // A cancel often comes from a destructor, where the error would go unheard.
-            (MethodKind::BasicCancel, _) | (_, Mode::Transactional) => {}
+            (MethodKind::BasicCancel, _) | (_, ChannelMode::Transactional) => {}
             _ => return Err(interruption(record, false)),
         }
         // A reopened channel has no last declared queue.
@@ -262,8 +272,12 @@ impl RecoveringClient {
         let id = self.client.submit(channel, &method)?;
         record.last_request = Some(id);
         match &method {
-            Method::ConfirmSelect(_) => record.mode = Mode::Confirm,
-            Method::TxSelect(_) => record.mode = Mode::Transactional,
+            Method::ConfirmSelect(_) => record.settings.mode = ChannelMode::Confirm,
+            Method::TxSelect(_) => record.settings.mode = ChannelMode::Transactional,
+            Method::BasicQos(qos) if qos.global => {
+                record.settings.global_prefetch = Some(qos.prefetch_count)
+            }
+            Method::BasicQos(qos) => record.settings.prefetch = Some(qos.prefetch_count),
             Method::TxCommit(_) | Method::TxRollback(_) => record.is_exposed = false,
             Method::BasicGet(get) if get.queue.is_empty() => {
                 self.topology.note_use(&record.last_queue, self.now);
@@ -280,7 +294,10 @@ impl RecoveringClient {
         if self.policy.enabled && is_recorded(kind) {
             record.pending.push_back(Pending {
                 id: id.expects_reply().then_some(id),
-                method: Some(method.into_owned()),
+                asked: Some(Asked {
+                    method: method.into_owned(),
+                    prefetch: record.settings.prefetch.unwrap_or(0),
+                }),
             });
             record.apply_no_waits(&mut self.topology, self.now);
         }
@@ -293,7 +310,7 @@ impl RecoveringClient {
         let id = self.client.request(channel, method).ok()?;
         if let Some(record) = self.records.get_mut(channel) {
             record.last_request = Some(id);
-            record.pending.push_back(Pending { id: Some(id), method: None });
+            record.pending.push_back(Pending { id: Some(id), asked: None });
         }
         Some(id)
     }
@@ -306,7 +323,7 @@ fn copy_of(method: &BasicPublish<'_>, content: &Content<'_>) -> Result<Message<'
 /// The error for an interrupted channel. A transaction stays failed until it is ended.
 #[cold]
 fn interruption(record: &mut Record, ends_transaction: bool) -> Error {
-    if record.mode != Mode::Transactional {
+    if record.settings.mode != ChannelMode::Transactional {
         record.is_interrupted = false;
         return Error::MessagesMayBeLost;
     }

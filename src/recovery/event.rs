@@ -1,14 +1,27 @@
 use core::fmt;
 use core::time::Duration;
 
-use crate::{ChannelId, Error, Secret, Text};
+use super::ChannelSettings;
+use crate::{ChannelId, CloseReason, Error, Secret, Text, client};
 
-/// A step of recovery. It comes as [`client::Event::Recovery`](crate::client::Event::Recovery).
+/// What a [`RecoveringClient`](super::RecoveringClient) gives: the client's events, and the steps of
+/// recovery.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Event {
+pub enum Event<'a> {
+    /// One of the client's events, but never its `ChannelClosed`.
+    Client(client::Event<'a>),
+    /// A channel has ended, and its consumers with it. It is not restored.
+    ChannelClosed {
+        /// The channel.
+        channel: ChannelId,
+        /// Who closed it, and why.
+        reason: CloseReason,
+        /// What had been asked for on the channel, for opening another like it.
+        settings: ChannelSettings,
+    },
     /// Drop the socket, if there still is one, and open a new one to this endpoint. If that fails,
-    /// call `handle_eof`. The handshake deadline runs from now.
+    /// call `handle_eof` or `handle_transport_error`. The handshake deadline runs from now.
     Dial {
         /// Which one, counted from 0.
         endpoint: usize,
@@ -45,6 +58,26 @@ pub enum Event {
     GaveUp,
     /// The credentials will soon expire: call `set_credentials`. This repeats until that is done.
     CredentialsDue,
+}
+
+impl Event<'_> {
+    /// Copies whatever is borrowed from the input.
+    pub fn into_owned(self) -> Event<'static> {
+        match self {
+            Self::Client(event) => Event::Client(event.into_owned()),
+            Self::ChannelClosed { channel, reason, settings } => {
+                Event::ChannelClosed { channel, reason, settings }
+            }
+            Self::Dial { endpoint, attempt } => Event::Dial { endpoint, attempt },
+            Self::AttemptFailed { endpoint, cause } => Event::AttemptFailed { endpoint, cause },
+            Self::Lost(cause) => Event::Lost(cause),
+            Self::QueueRenamed { old, new } => Event::QueueRenamed { old, new },
+            Self::NotRestored { entity, cause } => Event::NotRestored { entity, cause },
+            Self::Recovered => Event::Recovered,
+            Self::GaveUp => Event::GaveUp,
+            Self::CredentialsDue => Event::CredentialsDue,
+        }
+    }
 }
 
 /// Something that recovery restores.

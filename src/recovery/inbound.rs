@@ -1,16 +1,17 @@
 //! The client's events, less those that are recovery's own, and with what must be noted of each.
 
 use alloc::vec::Vec;
+use core::ops::RangeInclusive;
 
-use super::record::{Pending, holds_unanswered};
-use super::{Phase, RecoveringClient};
-use crate::client::{Confirmation, Event, Outcome};
+use super::record::{Asked, Pending, holds_unanswered};
+use super::{ChannelSettings, Event, Phase, RecoveringClient};
+use crate::client::{self, Confirmation, Outcome};
 use crate::method::*;
 use crate::{ChannelId, CloseReason, Error, Instant, RequestId};
 
 impl RecoveringClient {
-    /// As [`Connection::receive`](crate::Connection::receive), with [`Event::Recovery`] among the
-    /// events. Call it, with no input if there is none, after every timeout and end of input.
+    /// As [`Connection::receive`](crate::Connection::receive), with the steps of recovery among
+    /// the events. Call it, with no input if there is none, after every timeout and end of input.
     ///
     /// # Errors
     ///
@@ -27,8 +28,10 @@ impl RecoveringClient {
             && let Some(event) = self.client.receive_message(input, now)
         {
             match event {
-                Event::Delivery(delivery) if !self.watches_offsets(delivery.tag.channel) => {
-                    return Ok(Some(Event::Delivery(delivery)));
+                client::Event::Delivery(delivery)
+                    if !self.watches_offsets(delivery.tag.channel) =>
+                {
+                    return Ok(Some(Event::Client(client::Event::Delivery(delivery))));
                 }
                 event => {
                     if let Some(event) = self.on_event(event) {
@@ -67,7 +70,7 @@ impl RecoveringClient {
     /// Gives what the caller is to get, unless there is more to do first.
     fn digest<'a>(
         &mut self,
-        received: Result<Option<Event<'a>>, Error>,
+        received: Result<Option<client::Event<'a>>, Error>,
     ) -> Option<Result<Option<Event<'a>>, Error>> {
         match received {
             Ok(Some(event)) => return self.on_event(event).map(|event| Ok(Some(event))),
@@ -99,12 +102,13 @@ impl RecoveringClient {
         }
     }
 
-    fn on_event<'a>(&mut self, mut event: Event<'a>) -> Option<Event<'a>> {
+    /// Takes note of one of the client's events, and gives it unless it is queued or recovery's own.
+    fn on_event<'a>(&mut self, mut event: client::Event<'a>) -> Option<Event<'a>> {
         match &mut event {
-            Event::Delivery(delivery) if self.watches_offsets(delivery.tag.channel) => {
+            client::Event::Delivery(delivery) if self.watches_offsets(delivery.tag.channel) => {
                 self.records.get_mut(delivery.tag.channel)?.note_offset(delivery);
             }
-            Event::Opened => {
+            client::Event::Opened => {
                 self.send_secret();
                 if core::mem::replace(&mut self.has_opened, true) {
                     self.begin_restoration();
@@ -112,40 +116,42 @@ impl RecoveringClient {
                 }
                 self.phase = Phase::Up;
             }
-            Event::Closed(reason)
+            client::Event::Closed(reason)
                 if self.phase != Phase::Ending
                     && (self.policy.enabled || self.phase != Phase::Up) =>
             {
                 self.on_loss(Error::ConnectionClosed(reason.clone().into()));
                 return None;
             }
-            Event::Closed(reason) => {
+            client::Event::Closed(reason) => {
                 self.phase = Phase::Ending;
                 self.end(&Error::ConnectionClosed(reason.clone().into()));
-                self.events.push_back(event.into_owned());
+                self.events.push_back(Event::Client(event.into_owned()));
                 return None;
             }
-            Event::ChannelOpened(channel) if self.records.get(*channel).is_none() => return None,
-            Event::ChannelClosed { channel, reason } => {
+            client::Event::ChannelOpened(channel) if self.records.get(*channel).is_none() => {
+                return None;
+            }
+            client::Event::ChannelClosed { channel, reason } => {
                 if !self.on_restored_channel_closed(*channel, reason) {
                     self.end_channel(*channel, reason.clone());
                 }
                 return None;
             }
-            Event::Reply { request, method } => {
-                return self.on_reply(*request, Some(method)).then_some(event);
+            client::Event::Reply { request, method } => {
+                return self.on_reply(*request, Some(method)).then_some(Event::Client(event));
             }
-            Event::Fetched { request, .. } => {
-                return self.on_reply(*request, None).then_some(event);
+            client::Event::Fetched { request, .. } => {
+                return self.on_reply(*request, None).then_some(Event::Client(event));
             }
-            Event::Failed { request, error } => {
-                return self.on_failed(*request, error).then_some(event);
+            client::Event::Failed { request, error } => {
+                return self.on_failed(*request, error).then_some(Event::Client(event));
             }
-            Event::Confirmed(confirmation) => {
+            client::Event::Confirmed(confirmation) => {
                 self.on_confirmed(confirmation);
                 return None;
             }
-            Event::Returned(returned) => {
+            client::Event::Returned(returned) => {
                 let record = self.records.get(returned.channel)?;
                 returned
                     .publish
@@ -154,7 +160,7 @@ impl RecoveringClient {
             }
             // The broker cancels a consumer when its queue is deleted. If the application did
             // that, the name may be a new queue's by now.
-            Event::Cancelled { channel, consumer_tag } => {
+            client::Event::Cancelled { channel, consumer_tag } => {
                 let record = self.records.get_mut(*channel)?;
                 if let Some(consumer) = record.consumers.remove(&consumer_tag[..])
                     && self.topology.has_consumer(*channel, &consumer.consume)
@@ -164,21 +170,21 @@ impl RecoveringClient {
             }
             _ => {}
         }
-        Some(event)
+        Some(Event::Client(event))
     }
 
     /// Tells whether the request was the application's.
     fn on_reply(&mut self, request: RequestId, reply: Option<&Method<'_>>) -> bool {
         self.on_step_done(request, reply);
         let Some(record) = self.records.get_mut(request.channel()) else { return false };
-        let Some(Pending { method, .. }) =
+        let Some(Pending { asked, .. }) =
             record.pending.pop_front_if(|pending| pending.id == Some(request))
         else {
             return true;
         };
-        let is_applications = method.is_some();
-        if let Some(method) = method {
-            record.apply(method, reply, &mut self.topology, self.now);
+        let is_applications = asked.is_some();
+        if let Some(asked) = asked {
+            record.apply(asked, reply, &mut self.topology, self.now);
         }
         record.apply_no_waits(&mut self.topology, self.now);
         is_applications
@@ -187,22 +193,22 @@ impl RecoveringClient {
     /// Tells whether the request was the application's.
     fn on_failed(&mut self, request: RequestId, error: &Error) -> bool {
         let Some(record) = self.records.get_mut(request.channel()) else { return false };
-        let Some(Pending { method, .. }) =
+        let Some(Pending { asked, .. }) =
             record.pending.pop_front_if(|pending| pending.id == Some(request))
         else {
             return true;
         };
-        let is_applications = method.is_some();
+        let is_applications = asked.is_some();
         if matches!(error, Error::ChannelClosed(_)) {
             while record.pending.pop_front_if(|pending| pending.id.is_none()).is_some() {}
         } else {
-            match method {
+            match asked {
                 // An empty name after this must not be taken for the queue before it.
-                Some(Method::QueueDeclare(declare)) => {
+                Some(Asked { method: Method::QueueDeclare(declare), .. }) => {
                     record.last_queue = self.topology.key_of(&declare.queue);
                 }
-                Some(method) if holds_unanswered(&method) => {
-                    record.apply(method, None, &mut self.topology, self.now);
+                Some(asked) if holds_unanswered(&asked.method) => {
+                    record.apply(asked, None, &mut self.topology, self.now);
                 }
                 _ => {}
             }
@@ -219,38 +225,36 @@ impl RecoveringClient {
             // They are sent again, or reported when the channel ends.
             return;
         }
-        let first_new = self.events.len();
-        let confirmed = |numbers| {
-            Event::Confirmed(Confirmation { channel: *channel, numbers, outcome: outcome.clone() })
-        };
-        self.events.extend(record.publish_numbers(numbers.clone()).map(confirmed));
         record.unconfirmed -= (numbers.end() - numbers.start() + 1) as usize;
-        for event in self.events.range(first_new..) {
-            if let (Event::Confirmed(confirmation), false) = (event, record.copies.is_empty()) {
-                record.copies.extract_if(confirmation.numbers.clone(), |_, _| true).for_each(drop);
+        // The copies are set aside, since the runs borrow the record.
+        let mut copies = core::mem::take(&mut record.copies);
+        for numbers in record.publish_numbers(numbers.clone()) {
+            if !copies.is_empty() {
+                copies.extract_if(numbers.clone(), |_, _| true).for_each(drop);
             }
+            self.events.push_back(confirmed(*channel, numbers, outcome.clone()));
         }
+        record.copies = copies;
     }
 
     /// Forgets a channel and its consumers, and tells the application.
     pub(super) fn end_channel(&mut self, channel: ChannelId, reason: CloseReason) {
-        if self.forget_channel(channel, &Error::ChannelClosed(reason.clone().into())) {
-            self.events.push_back(Event::ChannelClosed { channel, reason });
+        let cause = Error::ChannelClosed(reason.clone().into());
+        if let Some(settings) = self.forget_channel(channel, &cause) {
+            self.emit(Event::ChannelClosed { channel, reason, settings });
         }
     }
 
-    fn forget_channel(&mut self, channel: ChannelId, cause: &Error) -> bool {
-        let Some(record) = self.records.remove(channel) else { return false };
+    /// Gives the channel's settings, unless it was forgotten already.
+    fn forget_channel(&mut self, channel: ChannelId, cause: &Error) -> Option<ChannelSettings> {
+        let record = self.records.remove(channel)?;
         for consumer in record.consumers.values() {
             self.topology.remove_consumer(channel, &consumer.consume, self.now);
         }
-        let unknown = |number| Confirmation {
-            channel,
-            numbers: number..=number,
-            outcome: Outcome::Unknown(cause.clone()),
-        };
-        self.events.extend(record.copies.into_keys().map(unknown).map(Event::Confirmed));
-        true
+        for number in record.copies.into_keys() {
+            self.emit(confirmed(channel, number..=number, Outcome::Unknown(cause.clone())));
+        }
+        Some(record.settings)
     }
 
     /// Forgets everything, for good.
@@ -281,6 +285,10 @@ impl RecoveringClient {
             }
         }
     }
+}
+
+fn confirmed(channel: ChannelId, numbers: RangeInclusive<u64>, outcome: Outcome) -> Event<'static> {
+    Event::Client(client::Event::Confirmed(Confirmation { channel, numbers, outcome }))
 }
 
 /// A message that the broker has closed the connection over would end each new one too.

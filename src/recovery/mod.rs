@@ -1,26 +1,24 @@
 //! A client that outlives its connections: it reconnects, fails over, restores what the application
 //! had set up, and refreshes tokens. Like the rest of the core it does no I/O, and only asks for dials.
 //!
-//! The loop is a [`Client`]'s, with two differences: open a socket when [`Event::Dial`] says so, and
-//! end only when `receive` fails or gives `Closed`.
+//! The loop is a [`Client`]'s, with three differences: the client's events come in [`Event::Client`],
+//! a socket is opened when [`Event::Dial`] says so, and the loop ends only when `receive` fails or
+//! gives the client's `Closed`.
 //!
 //! ```
-//! use amqp_sansio::client::Event;
-//! use amqp_sansio::recovery::{self, Policy, RecoveringClient};
+//! use amqp_sansio::recovery::{Event, Policy, RecoveringClient};
 //! use amqp_sansio::{ClientConfig, Instant};
 //!
 //! let endpoints = vec![ClientConfig::new(), ClientConfig::new()];
 //! let mut client = RecoveringClient::new(endpoints, Policy::new(), 42, Instant::ZERO)?;
 //! let mut next = |client: &mut RecoveringClient| client.receive(&mut &[][..], Instant::ZERO);
 //!
-//! let dial = recovery::Event::Dial { endpoint: 0, attempt: 1 };
-//! assert_eq!(next(&mut client)?, Some(Event::Recovery(dial)));
+//! assert_eq!(next(&mut client)?, Some(Event::Dial { endpoint: 0, attempt: 1 }));
 //!
 //! // That endpoint is down, so the other is next.
 //! client.handle_eof();
-//! assert!(matches!(next(&mut client)?, Some(Event::Recovery(recovery::Event::AttemptFailed { .. }))));
-//! let dial = recovery::Event::Dial { endpoint: 1, attempt: 2 };
-//! assert_eq!(next(&mut client)?, Some(Event::Recovery(dial)));
+//! assert!(matches!(next(&mut client)?, Some(Event::AttemptFailed { .. })));
+//! assert_eq!(next(&mut client)?, Some(Event::Dial { endpoint: 1, attempt: 2 }));
 //! # Ok::<(), amqp_sansio::Error>(())
 //! ```
 
@@ -39,6 +37,7 @@ use core::time::Duration;
 
 pub use event::{Credentials, Entity, Event};
 pub use policy::Policy;
+pub use record::ChannelSettings;
 
 use self::policy::Random;
 use self::record::Records;
@@ -47,8 +46,8 @@ use self::topology::Topology;
 use crate::client::AuthError;
 use crate::method::ConnectionUpdateSecret;
 use crate::{
-    ChannelId, Client, ClientConfig, Error, Fault, Instant, ReplyCode, Secret, TransportError,
-    client,
+    ChannelId, Client, ClientConfig, Error, Fault, Instant, Output, ReplyCode, Secret,
+    TransportError,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +84,7 @@ pub struct RecoveringClient {
     topology: Topology,
     records: Records,
     restoration: Restoration,
-    events: VecDeque<client::Event<'static>>,
+    events: VecDeque<Event<'static>>,
 }
 
 impl RecoveringClient {
@@ -126,7 +125,7 @@ impl RecoveringClient {
             topology: Topology::default(),
             records,
             restoration: Restoration::default(),
-            events: [client::Event::Recovery(Event::Dial { endpoint: 0, attempt: 1 })].into(),
+            events: [Event::Dial { endpoint: 0, attempt: 1 }].into(),
         })
     }
 
@@ -142,6 +141,43 @@ impl RecoveringClient {
     #[inline]
     pub fn connection_mut(&mut self) -> &mut crate::Connection<impl crate::Role + use<>> {
         &mut self.client
+    }
+
+    /// See [`Connection::output`](crate::Connection::output).
+    #[inline]
+    pub fn output(&mut self) -> &[u8] {
+        self.client.output()
+    }
+
+    /// See [`Connection::output_chunks`](crate::Connection::output_chunks).
+    pub fn output_chunks(&mut self) -> impl Iterator<Item = &[u8]> {
+        self.client.output_chunks()
+    }
+
+    /// See [`Connection::take_output`](crate::Connection::take_output). Drop what is left of
+    /// `batch` with the socket, and do not report it: it belongs to one connection.
+    #[inline]
+    pub fn take_output(&mut self, batch: &mut Output) {
+        self.client.take_output(batch);
+    }
+
+    /// See [`Connection::advance_output`](crate::Connection::advance_output).
+    #[inline]
+    pub fn advance_output(&mut self, count: usize) {
+        self.client.advance_output(count);
+    }
+
+    /// See [`Connection::has_output`](crate::Connection::has_output).
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.client.has_output()
+    }
+
+    /// See [`Connection::pause_input`](crate::Connection::pause_input). It holds for the present
+    /// connection, and the next one begins unpaused.
+    #[inline]
+    pub fn pause_input(&mut self, paused: bool, now: Instant) {
+        self.client.pause_input(paused, now);
     }
 
     /// Whether commands are taken: it is open, and neither recovering nor closing.
@@ -236,7 +272,7 @@ impl RecoveringClient {
         {
             self.client = blank;
         }
-        self.events.retain(|event| !matches!(event, client::Event::Recovery(Event::Dial { .. })));
+        self.events.retain(|event| !matches!(event, Event::Dial { .. }));
         is_unconnected
     }
 
@@ -267,8 +303,8 @@ impl RecoveringClient {
         }
     }
 
-    fn emit(&mut self, event: Event) {
-        self.events.push_back(client::Event::Recovery(event));
+    fn emit(&mut self, event: Event<'static>) {
+        self.events.push_back(event);
     }
 
     fn backoff(&mut self, round: u32) -> Instant {

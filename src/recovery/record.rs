@@ -8,16 +8,29 @@ use core::ops::RangeInclusive;
 
 use super::topology::{Binding, Name, Target, Topology};
 use crate::client::Delivery;
-use crate::connection::ledger::Mode;
 use crate::method::*;
-use crate::{ChannelId, Instant, Message, RequestId, Value};
+use crate::{ChannelId, ChannelMode, Instant, Message, RequestId, Value};
 
 pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
+
+/// What the application has asked for on a channel, whether or not the server has answered yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ChannelSettings {
+    /// Whether confirms or transactions are selected.
+    pub mode: ChannelMode,
+    /// The prefetch of each consumer that starts from now on. `None` if it was never set; zero is
+    /// no limit.
+    pub prefetch: Option<u16>,
+    /// The prefetch that all the channel's consumers share. `None` if it was never set; zero is no
+    /// limit.
+    pub global_prefetch: Option<u16>,
+}
 
 pub(super) struct Consumer {
     /// With the queue's key for its name.
     pub(super) consume: BasicConsume<'static>,
-    /// The channel's prefetch when it started.
+    /// The channel's prefetch when the consume was submitted.
     pub(super) prefetch: u16,
     pub(super) is_stream: bool,
     pub(super) last_offset: Option<i64>,
@@ -30,14 +43,19 @@ pub(super) struct Pending {
     /// `None` for a no-wait request, which succeeds with the one before it.
     pub(super) id: Option<RequestId>,
     /// `None` for recovery's own, of which the application hears nothing.
-    pub(super) method: Option<Method<'static>>,
+    pub(super) asked: Option<Asked>,
+}
+
+/// One of the application's requests.
+pub(super) struct Asked {
+    pub(super) method: Method<'static>,
+    /// The channel's prefetch when the request was submitted.
+    pub(super) prefetch: u16,
 }
 
 pub(super) struct Record {
     pub(super) id: ChannelId,
-    pub(super) mode: Mode,
-    pub(super) prefetch: u16,
-    pub(super) shared_prefetch: u16,
+    pub(super) settings: ChannelSettings,
     pub(super) consumers: BTreeMap<Name, Consumer>,
     pub(super) has_streams: bool,
     pub(super) pending: VecDeque<Pending>,
@@ -65,9 +83,7 @@ impl Record {
     pub(super) fn new(id: ChannelId) -> Self {
         Self {
             id,
-            mode: Mode::Plain,
-            prefetch: 0,
-            shared_prefetch: 0,
+            settings: ChannelSettings::default(),
             consumers: BTreeMap::new(),
             has_streams: false,
             pending: VecDeque::new(),
@@ -124,8 +140,8 @@ impl Record {
     }
 
     /// The application's requests that have yet to be entered, oldest first.
-    pub(super) fn unanswered(&self) -> impl DoubleEndedIterator<Item = &Method<'static>> {
-        self.pending.iter().filter_map(|pending| pending.method.as_ref())
+    pub(super) fn unanswered(&self) -> impl Iterator<Item = &Method<'static>> {
+        self.pending.iter().filter_map(|pending| Some(&pending.asked.as_ref()?.method))
     }
 
     /// Spells out an empty name, which means the queue that the channel declared last.
@@ -153,17 +169,17 @@ impl Record {
 
     /// Enters the no-wait requests that have no unanswered request before them.
     pub(super) fn apply_no_waits(&mut self, topology: &mut Topology, now: Instant) {
-        while let Some(Pending { method: Some(method), .. }) =
+        while let Some(Pending { asked: Some(asked), .. }) =
             self.pending.pop_front_if(|pending| pending.id.is_none())
         {
-            self.apply(method, None, topology, now);
+            self.apply(asked, None, topology, now);
         }
     }
 
     /// Enters a request that has succeeded, with its reply if it has one.
     pub(super) fn apply(
         &mut self,
-        mut method: Method<'static>,
+        Asked { mut method, prefetch }: Asked,
         reply: Option<&Method<'_>>,
         topology: &mut Topology,
         now: Instant,
@@ -219,8 +235,6 @@ impl Record {
                     m.arguments,
                 )]);
             }
-            Method::BasicQos(qos) if qos.global => self.shared_prefetch = qos.prefetch_count,
-            Method::BasicQos(qos) => self.prefetch = qos.prefetch_count,
             Method::BasicConsume(mut consume) => {
                 if let Some(Method::BasicConsumeOk(ok)) = reply {
                     consume.consumer_tag = ok.consumer_tag.clone().into_owned();
@@ -238,7 +252,7 @@ impl Record {
                 let early = early.filter(|(tag, _)| is_stream && *tag == consume.consumer_tag);
                 let consumer = Consumer {
                     consume,
-                    prefetch: self.prefetch,
+                    prefetch,
                     is_stream,
                     last_offset: early.map(|(_, offset)| offset),
                     is_live: true,
@@ -272,15 +286,12 @@ pub(super) fn is_recorded(kind: MethodKind) -> bool {
 }
 
 /// Whether a request that a loss has cut off counts as done. Restoring what the application has
-/// asked to be rid of, or a consumer without the prefetch that it asked for, would be the worse error.
+/// asked to be rid of would be the worse error.
 pub(super) fn holds_unanswered(method: &Method<'_>) -> bool {
     match method {
         Method::QueueDelete(delete) => !delete.if_empty && !delete.if_unused,
         Method::ExchangeDelete(delete) => !delete.if_unused,
-        Method::QueueUnbind(_)
-        | Method::ExchangeUnbind(_)
-        | Method::BasicCancel(_)
-        | Method::BasicQos(_) => true,
+        Method::QueueUnbind(_) | Method::ExchangeUnbind(_) | Method::BasicCancel(_) => true,
         other => other.is_no_wait(),
     }
 }

@@ -8,10 +8,9 @@ use alloc::vec::Vec;
 
 use super::record::{Consumer, STREAM_OFFSET};
 use super::topology::{Binding, Name, Target};
-use super::{Event, Phase, RecoveringClient};
-use crate::connection::ledger::Mode;
+use super::{ChannelSettings, Event, Phase, RecoveringClient};
 use crate::method::*;
-use crate::{ChannelId, Error, Fault, Instant, RequestId, client};
+use crate::{ChannelId, ChannelMode, Error, Fault, Instant, RequestId, client};
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Step {
@@ -198,15 +197,17 @@ impl RecoveringClient {
         self.client.reopen_channel(channel, record.last_request, self.restoration.reopenings)?;
         record.republished.clear();
         record.publish_offset = record.last_publish - record.copies.len() as u64;
-        let (mode, prefetch, shared) = (record.mode, record.prefetch, record.shared_prefetch);
-        let setup: [(bool, Method<'_>); 4] = [
-            (mode == Mode::Confirm, ConfirmSelect::default().into()),
-            (mode == Mode::Transactional, TxSelect {}.into()),
-            (prefetch != 0, BasicQos::new(prefetch).into()),
-            (shared != 0, BasicQos::new(shared).global(true).into()),
-        ];
-        for (_, request) in setup.into_iter().filter(|(is_needed, _)| *is_needed) {
-            self.ask(channel, request);
+        let ChannelSettings { mode, prefetch, global_prefetch } = record.settings;
+        match mode {
+            ChannelMode::Plain => {}
+            ChannelMode::Confirm => _ = self.ask(channel, ConfirmSelect::default().into()),
+            ChannelMode::Transactional => _ = self.ask(channel, TxSelect {}.into()),
+        }
+        if let Some(count @ 1..) = prefetch {
+            self.ask(channel, BasicQos::new(count).into());
+        }
+        if let Some(count @ 1..) = global_prefetch {
+            self.ask(channel, BasicQos::new(count).global(true).into());
         }
         Ok(())
     }
@@ -232,7 +233,7 @@ impl RecoveringClient {
             // close the channel.
             self.records.get_mut(channel).and_then(|record| record.consumers.remove(tag));
             let consumer_tag = tag.clone();
-            self.events.push_back(client::Event::Cancelled { channel, consumer_tag });
+            self.emit(Event::Client(client::Event::Cancelled { channel, consumer_tag }));
             return Ok(None);
         }
         let mut consume = consumer
@@ -245,11 +246,7 @@ impl RecoveringClient {
         self.client.check_fits(&consume.clone().into())?;
 
         // A consumer keeps the prefetch that the channel had when it started.
-        let asked = record.unanswered().rev().find_map(|method| match method {
-            Method::BasicQos(qos) if !qos.global => Some(qos.prefetch_count),
-            _ => None,
-        });
-        let (own, later) = (consumer.prefetch, asked.unwrap_or(record.prefetch));
+        let (own, later) = (consumer.prefetch, record.settings.prefetch.unwrap_or(0));
         if own != later {
             self.ask(channel, BasicQos::new(own).into());
         }

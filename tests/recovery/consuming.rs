@@ -53,7 +53,7 @@ fn a_stale_tag_sends_nothing_though_a_new_delivery_has_its_number_on_the_wire() 
         assert_eq!(world.client.settle(old.tag, verdict), STALE);
     }
     assert_eq!(world.client.send(channel, BasicAck { delivery_tag, multiple: true }), STALE);
-    assert!(!world.client.connection().has_output());
+    assert!(!world.client.has_output());
 
     world.client.ack(new.tag).unwrap();
     assert_eq!(world.settle(), []);
@@ -80,7 +80,10 @@ fn a_fetched_messages_tag_goes_stale_too() {
     let fetch = |world: &mut World| {
         world.bounce();
         world.client.request(channel, BasicGet::new("q")).unwrap();
-        let Some(Event::Fetched { delivery, .. }) = world.settle().pop() else { panic!("empty") };
+        let Some(Event::Client(ClientEvent::Fetched { delivery, .. })) = world.settle().pop()
+        else {
+            panic!("empty")
+        };
         delivery.tag
     };
     let tags = [fetch(&mut world), fetch(&mut world)];
@@ -92,7 +95,9 @@ fn a_delivery_that_comes_before_the_recovery_is_complete_can_be_acked() {
     let (mut world, first) = holding();
     world.subscribe(first.tag.channel, QueueDeclare::new("other"));
     world.lose(Loss::BothSides);
-    let early = deliveries(&world.until(|event| matches!(event, Event::Delivery(_)))).remove(0);
+    let early =
+        deliveries(&world.until(|event| matches!(event, Event::Client(ClientEvent::Delivery(_)))))
+            .remove(0);
     assert!(world.client.is_recovering());
     world.client.ack(early.tag).unwrap();
     world.recovered();

@@ -4,7 +4,7 @@ use amqp_sansio::recovery::Credentials;
 
 use crate::support::*;
 
-const DUE: Event<'static> = Event::Recovery(Recovery::CredentialsDue);
+const DUE: Event<'static> = Event::CredentialsDue;
 
 fn scripted() -> World<Script> {
     start_with(Script::new(), Policy::new()).0
@@ -30,7 +30,35 @@ fn hang_up_on_logins(script: &mut Script) {
 fn attempts_to_give_up(mut world: World<Script>) -> Option<usize> {
     world.lose(Loss::BothSides);
     let events = world.pass(600 * SECOND);
-    steps(&events).contains(&Recovery::GaveUp).then(|| dials(&events))
+    steps(&events).contains(&Event::GaveUp).then(|| dials(&events))
+}
+
+#[test]
+fn a_transport_that_fails_during_the_login_may_be_a_refusal_too() {
+    let config = config().capability("authentication_failure_close", false);
+    let policy = Policy::new().max_refusals(1);
+    let (mut world, _) = World::new(Script::new(), vec![config], policy, 1).opened();
+    world.lose(Loss::BothSides);
+    world.until_sent(MethodKind::ConnectionStartOk);
+    let cause = amqp_sansio::TransportError::new(std::fmt::Error);
+    world.client.handle_transport_error(cause.clone());
+    let failed = Event::AttemptFailed { endpoint: 0, cause: Error::Transport(cause) };
+    assert_eq!(world.settle(), [failed, Event::GaveUp]);
+}
+
+#[test]
+fn a_deferred_mechanism_is_asked_again_on_each_connection() {
+    let config = config().auth([amqp_sansio::client::Auth::Deferred("PLAIN".into())]);
+    let mut world = World::new(Script::new(), vec![config], Policy::new(), 1);
+    for (response, last) in
+        [("\0ann\0one", Event::Client(ClientEvent::Opened)), ("\0ann\0two", Event::Recovered)]
+    {
+        world.until(|event| matches!(event, Event::Client(ClientEvent::Challenge { .. })));
+        world.client.answer_challenge(Ok(response.into()));
+        world.until(|event| *event == last);
+        world.lose(Loss::BothSides);
+    }
+    assert_eq!(world.peer.secrets, ["ann:one", "ann:two"]);
 }
 
 #[test]
@@ -137,7 +165,7 @@ fn the_applications_own_update_secret_holds_for_the_next_login_even_if_it_is_cut
     let mut world = scripted();
     let update = ConnectionUpdateSecret { new_secret: "own".into(), reason: "".into() };
     let request = world.client.request(ChannelId::CONNECTION, update).unwrap();
-    assert_eq!(world.bounce()[0].request(), Some(request));
+    assert_eq!(ended_request(&world.bounce()[0]), Some(request));
     assert_eq!(world.peer.secrets[1..], ["guest:own"]);
 }
 
@@ -147,7 +175,7 @@ fn a_refused_token_is_a_loss_that_a_better_token_mends() {
     world.peer.refuse(ReplyCode::NOT_ALLOWED, |m| m.kind() == MethodKind::ConnectionUpdateSecret);
     supply(&mut world, "bad");
     let lost = &steps(&world.until_dial())[0];
-    assert!(matches!(lost, Recovery::Lost(cause) if cause.code() == Some(ReplyCode::NOT_ALLOWED)));
+    assert!(matches!(lost, Event::Lost(cause) if cause.code() == Some(ReplyCode::NOT_ALLOWED)));
     supply(&mut world, "good");
     world.recovered();
     assert_eq!(world.peer.secrets[1..], ["update:bad", "guest:good"]);

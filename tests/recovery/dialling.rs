@@ -15,16 +15,16 @@ fn take_down(world: &mut World, endpoints: impl IntoIterator<Item = usize>) {
     world.lose(Loss::BothSides);
 }
 
-fn dial(endpoint: usize, attempt: u32) -> Recovery {
-    Recovery::Dial { endpoint, attempt }
+fn dial(endpoint: usize, attempt: u32) -> Event<'static> {
+    Event::Dial { endpoint, attempt }
 }
 
 fn dropped(stage: Stage) -> Error {
     Error::Disconnected { peer: Side::Server, stage }
 }
 
-fn failed(endpoint: usize) -> Recovery {
-    Recovery::AttemptFailed { endpoint, cause: dropped(Stage::Greeting) }
+fn failed(endpoint: usize) -> Event<'static> {
+    Event::AttemptFailed { endpoint, cause: dropped(Stage::Greeting) }
 }
 
 /// The pauses before the first dials of an outage that does not end.
@@ -45,17 +45,17 @@ fn a_first_connect_moves_on_from_an_endpoint_that_is_down() {
     take_down(&mut world, [0]);
     let events = world.settle();
     assert_eq!(steps(&events), [dial(0, 1), failed(0), dial(1, 2)]);
-    assert_eq!(events.last(), Some(&Event::Opened));
+    assert_eq!(events.last(), Some(&Event::Client(ClientEvent::Opened)));
 }
 
 #[test]
 fn a_reconnect_tries_the_endpoints_in_turn_and_reports_each_step() {
     let (mut world, _) = world(3, Policy::new(), 1).opened();
     take_down(&mut world, [1, 2]);
-    let lost = Recovery::Lost(dropped(Stage::Open));
+    let lost = Event::Lost(dropped(Stage::Open));
     assert_eq!(
         steps(&world.recovered()),
-        [lost, dial(1, 1), failed(1), dial(2, 2), failed(2), dial(0, 3), Recovery::Recovered]
+        [lost, dial(1, 1), failed(1), dial(2, 2), failed(2), dial(0, 3), Event::Recovered]
     );
 }
 
@@ -73,7 +73,7 @@ fn a_first_connect_that_fails_says_why_for_each_endpoint_and_ends() {
     let mut world = World::new(broker(), endpoints, Policy::new(), 1);
     world.unreachable = [(0, Loss::BothSides), (1, Loss::Silent)].into();
     let causes = steps(&world.pass(PATIENCE)).into_iter().filter_map(|step| match step {
-        Recovery::AttemptFailed { cause, .. } => Some(cause),
+        Event::AttemptFailed { cause, .. } => Some(cause),
         _ => None,
     });
     let [down, silent, refused] = &Vec::from_iter(causes)[..] else { panic!("not one for each") };
@@ -90,7 +90,7 @@ fn a_first_connect_can_be_told_to_wait_for_the_broker() {
     assert!(dials(&world.pass(60 * SECOND)) > 5);
     assert_eq!(world.client.open_channel(), Err(Error::TryLater(Fault::NotOpenYet)));
     world.unreachable.clear();
-    assert_eq!(world.pass(10 * SECOND).last(), Some(&Event::Opened));
+    assert_eq!(world.pass(10 * SECOND).last(), Some(&Event::Client(ClientEvent::Opened)));
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn recovery_gives_up_at_the_limit_on_attempts() {
     let (mut world, channel) = world(2, Policy::new().max_attempts(3), 1).opened();
     take_down(&mut world, [0, 1]);
     let events = world.pass(PATIENCE);
-    assert_eq!((dials(&events), steps(&events).pop()), (3, Some(Recovery::GaveUp)));
+    assert_eq!((dials(&events), steps(&events).pop()), (3, Some(Event::GaveUp)));
     assert_eq!(world.failure, Some(dropped(Stage::Greeting)));
     assert_eq!(world.publish(channel, "q", "late"), Err(dropped(Stage::Greeting)));
     assert!(world.client.is_finished() && world.client.deadline().is_none());
@@ -172,7 +172,7 @@ fn an_attempt_has_failed_if_the_server_ends_it_over_a_channels_settings() {
     world.peer.refuse(ReplyCode::NOT_IMPLEMENTED, |method| method.kind() == MethodKind::BasicQos);
     world.lose(Loss::BothSides);
     let events = world.pass(10 * SECOND);
-    assert_eq!((dials(&events), steps(&events).pop()), (3, Some(Recovery::GaveUp)));
+    assert_eq!((dials(&events), steps(&events).pop()), (3, Some(Event::GaveUp)));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_forced_close_is_answered_and_recovered_from() {
         let (mut world, _) = start();
         world.peer.close_connections(code, "maintenance");
         let lost = steps(&world.settle());
-        assert!(matches!(&lost[..], [Recovery::Lost(cause)] if cause.code() == Some(code)));
+        assert!(matches!(&lost[..], [Event::Lost(cause)] if cause.code() == Some(code)));
         assert_eq!(world.count_sent(MethodKind::ConnectionCloseOk), 1);
         assert_eq!(dials(&world.recovered()), 1);
     }
@@ -191,7 +191,7 @@ fn a_forced_close_is_answered_and_recovered_from() {
 fn a_silent_network_is_noticed_in_two_heartbeats_and_recovered_from() {
     let (mut world, _) = start();
     world.lose(Loss::Silent);
-    assert_eq!(steps(&world.pass(2 * HEARTBEAT)), [Recovery::Lost(Error::HeartbeatMissed)]);
+    assert_eq!(steps(&world.pass(2 * HEARTBEAT)), [Event::Lost(Error::HeartbeatMissed)]);
     world.recovered();
 }
 

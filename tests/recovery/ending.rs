@@ -10,7 +10,7 @@ const PHASES: [(&str, Approach); 6] = [
     ("about to be told to dial", |world| {
         world.unreachable.insert(1, Loss::BothSides);
         world.lose(Loss::BothSides);
-        world.until(|event| matches!(event, Event::Recovery(Recovery::AttemptFailed { .. })));
+        world.until(|event| matches!(event, Event::AttemptFailed { .. }));
     }),
     ("dialling", |world| {
         world.lose(Loss::BothSides);
@@ -53,7 +53,10 @@ fn a_close_ends_well_and_for_good_in_every_phase() {
         world.client.close(world.now);
         world.client.close(world.now);
         let events = world.settle();
-        assert!(matches!(events.last(), Some(Event::Closed(r)) if r.is_normal()), "{phase}");
+        assert!(
+            matches!(events.last(), Some(Event::Client(ClientEvent::Closed(r))) if r.is_normal()),
+            "{phase}"
+        );
         assert_has_ended(&mut world, &events, phase);
         assert_eq!(world.failure, None, "{phase}");
         let late = world.publish(channel, "q", "late").unwrap_err();
@@ -78,7 +81,7 @@ fn a_close_during_a_dial_does_not_wait_for_the_socket() {
     let mut world = World::new(broker(), vec![config()], Policy::new(), 1);
     world.until_dial();
     world.client.close(world.now);
-    assert!(matches!(world.next_event(), Some(Event::Closed(_))));
+    assert!(matches!(world.next_event(), Some(Event::Client(ClientEvent::Closed(_)))));
     assert!(world.client.is_finished());
 }
 
@@ -103,7 +106,7 @@ fn a_channel_that_is_closed_during_an_outage_ends_at_once_and_is_not_reopened() 
     assert!(
         matches!(events.last(), Some(Event::ChannelClosed { reason, .. }) if reason.is_normal())
     );
-    assert!(!world.recovered().contains(&Event::ChannelOpened(channel)));
+    assert!(!world.recovered().contains(&Event::Client(ClientEvent::ChannelOpened(channel))));
     assert_eq!(consumers(&world.peer, "q"), 0);
 }
 
@@ -113,7 +116,7 @@ fn a_channel_whose_close_a_loss_cuts_off_stays_closed() {
     world.client.close_channel(channel).unwrap();
     let events = world.bounce();
     assert!(events.iter().any(|event| matches!(event, Event::ChannelClosed { .. })));
-    assert!(!events.contains(&Event::ChannelOpened(channel)));
+    assert!(!events.contains(&Event::Client(ClientEvent::ChannelOpened(channel))));
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn a_channel_that_the_broker_closed_stays_closed() {
     assert_eq!(steps(&world.pass(60 * SECOND)), []);
     assert_eq!(world.publish(channel, "q", "").unwrap_err().code(), Some(ReplyCode::NOT_FOUND));
 
-    assert!(!world.bounce().contains(&Event::ChannelOpened(channel)));
+    assert!(!world.bounce().contains(&Event::Client(ClientEvent::ChannelOpened(channel))));
     assert_eq!(consumers(&world.peer, "q"), 0);
     let successor = world.channel();
     assert_eq!(successor.number(), channel.number());
@@ -138,13 +141,15 @@ fn a_channel_opened_in_the_midst_of_anothers_end_takes_none_of_its_events() {
     world.subscribe(channel, QueueDeclare::new("q").auto_delete(true));
     let refused = world.client.request(channel, BasicGet::new("missing")).unwrap();
     let behind = world.client.request(channel, BasicQos::new(1)).unwrap();
-    world.until(|event| event.request() == Some(refused));
+    world.until(|event| ended_request(event) == Some(refused));
 
     let successor = world.client.open_channel().unwrap();
     assert_eq!(successor.number(), channel.number());
     let events = world.settle();
-    let [failed, Event::ChannelClosed { .. }, Event::ChannelOpened(_)] = &events[..] else {
+    let [failed, Event::ChannelClosed { .. }, Event::Client(ClientEvent::ChannelOpened(_))] =
+        &events[..]
+    else {
         panic!("{events:?}")
     };
-    assert_eq!((failed.request(), world.client.recorded()), (Some(behind), 0));
+    assert_eq!((ended_request(failed), world.client.recorded()), (Some(behind), 0));
 }

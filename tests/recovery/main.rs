@@ -9,5 +9,6 @@ mod ending;
 mod memory;
 mod publishing;
 mod setbacks;
+mod settings;
 mod simulation;
 mod topology;

@@ -21,7 +21,9 @@ fn allocations<P: Peer>(
             let reading = allocation_counter::measure(|| {
                 let mut input = &input[..];
                 while let Some(event) = world.client.receive(&mut input, world.now).unwrap() {
-                    if let Event::Delivery(delivery) | Event::Fetched { delivery, .. } = event {
+                    if let Event::Client(ClientEvent::Delivery(delivery))
+                    | Event::Client(ClientEvent::Fetched { delivery, .. }) = event
+                    {
                         world.client.ack(delivery.tag).unwrap();
                         messages += 1;
                     }

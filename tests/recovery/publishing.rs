@@ -67,7 +67,7 @@ fn republish_sends_the_unconfirmed_again_in_order_and_ahead_of_new_ones() {
     world.carry(Direction::ToPeer, usize::MAX);
     publish_all(&mut world, channel, &["lost", "lost too"]);
     world.lose(Loss::BothSides);
-    let mut events = world.until(|event| *event == Event::Recovery(Recovery::Recovered));
+    let mut events = world.until(|event| *event == Event::Recovered);
     assert_eq!(world.client.unconfirmed(channel), 3);
     publish_all(&mut world, channel, &["new"]);
     events.extend(world.settle());
@@ -102,9 +102,9 @@ fn a_republished_message_is_nacked_or_returned_under_its_first_number() {
     world.peer.nack_publishes(1);
     let events = world.bounce();
     assert_eq!(outcomes(&events), [(2, Outcome::Nacked), (3, Outcome::Returned)]);
-    assert!(
-        events.iter().any(|event| matches!(event, Event::Returned(back) if back.publish == id))
-    );
+    assert!(events.iter().any(
+        |event| matches!(event, Event::Client(ClientEvent::Returned(back)) if back.publish == id)
+    ));
 }
 
 #[test]
@@ -164,8 +164,8 @@ fn a_publisher_without_confirms_is_told_once_at_its_next_call_that_messages_may_
     publish_all(&mut world, idle, &["unaffected"]);
     world.bounce();
     assert_eq!(world.client.request(channel, BasicQos::new(1)), Err(Error::MessagesMayBeLost));
-    assert_eq!(world.client.check_interruption(channel), Ok(()));
-    assert_eq!(world.client.check_interruption(idle), Err(Error::MessagesMayBeLost));
+    world.call(channel, BasicQos::new(1));
+    assert_eq!(world.publish(idle, "q", "refused"), Err(Error::MessagesMayBeLost));
     assert_eq!(bodies(&world.peer, "q"), [""; 0]);
 }
 
@@ -207,7 +207,9 @@ fn a_commit_that_a_loss_cuts_off_fails_and_is_not_sent_again() {
     let (mut world, channel) = transactional();
     publish_all(&mut world, channel, &["in doubt"]);
     let commit = world.client.request(channel, TxCommit {}).unwrap();
-    assert!(matches!(world.bounce()[0], Event::Failed { request, .. } if request == commit));
+    assert!(
+        matches!(world.bounce()[0], Event::Client(ClientEvent::Failed { request, .. }) if request == commit)
+    );
     assert_eq!(world.count_sent(MethodKind::TxCommit), 0);
 }
 

@@ -155,7 +155,10 @@ fn a_consumer_ends_if_the_queue_that_it_waits_for_is_deleted() {
     world.reap();
     world.call(channel, QueueDelete::new("own"));
     let events = world.pass(4 * HEARTBEAT);
-    assert_eq!(events, [Event::Cancelled { channel, consumer_tag: "own".into() }]);
+    assert_eq!(
+        events,
+        [Event::Client(ClientEvent::Cancelled { channel, consumer_tag: "own".into() })]
+    );
 }
 
 #[test]

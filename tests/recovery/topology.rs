@@ -12,7 +12,7 @@ fn temporary_queue(world: &mut World, channel: ChannelId) -> String {
 /// Bounces the connection, and gives the queue's new name.
 fn rename(world: &mut World, name: &str) -> String {
     let renamed = steps(&world.bounce()).into_iter().find_map(|step| match step {
-        Recovery::QueueRenamed { old, new } if old == name => Some(new.to_string()),
+        Event::QueueRenamed { old, new } if old == name => Some(new.to_string()),
         _ => None,
     });
     renamed.expect("the application is told")
@@ -178,7 +178,7 @@ fn a_queue_that_somebody_else_deletes_under_its_consumer_is_forgotten() {
     world.subscribe(channel, QueueDeclare::new("q"));
     // The first channel has the same id on both sides.
     world.peer.server.cancel(channel, "q").unwrap();
-    assert!(matches!(world.settle()[..], [Event::Cancelled { .. }]));
+    assert!(matches!(world.settle()[..], [Event::Client(ClientEvent::Cancelled { .. })]));
     assert_eq!(world.client.recorded(), 0);
 }
 
@@ -188,7 +188,7 @@ fn the_cancel_for_a_deleted_queue_does_not_take_its_successor() {
     world.subscribe(channel, QueueDeclare::new("q"));
     world.client.send(channel, QueueDelete::new("q").no_wait(true)).unwrap();
     world.client.send(channel, QueueDeclare::new("q").no_wait(true)).unwrap();
-    assert!(matches!(world.settle()[..], [Event::Cancelled { .. }]));
+    assert!(matches!(world.settle()[..], [Event::Client(ClientEvent::Cancelled { .. })]));
     world.move_to_empty_broker();
     assert_eq!(consumers(&world.peer, "q"), 0);
 }
@@ -212,7 +212,7 @@ fn of_the_requests_that_a_loss_cuts_off_only_removals_count() {
     let delete = world.client.request(channel, QueueDelete::new("old")).unwrap();
     let declare = world.client.request(channel, QueueDeclare::new("new")).unwrap();
     let failed = world.bounce().into_iter().filter_map(|event| match event {
-        Event::Failed { request, .. } => Some(request),
+        Event::Client(ClientEvent::Failed { request, .. }) => Some(request),
         _ => None,
     });
     assert_eq!(Vec::from_iter(failed), [delete, declare]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use amqp_sansio::client::{self, Event, Returned};
-use amqp_sansio::{ChannelId, Instant, Method, RequestId, Side, Verdict};
+use amqp_sansio::{ChannelId, Instant, Method, RequestId, Side, Verdict, recovery};
 
 use super::inbox::Slot;
 use super::state::{Answer, State};
@@ -21,7 +21,7 @@ impl State {
         let mut run: Option<Slot<'_>> = None;
         loop {
             match self.core.receive(&mut input, now) {
-                Ok(Some(Event::Delivery(delivery))) => {
+                Ok(Some(recovery::Event::Client(Event::Delivery(delivery)))) => {
                     if !run.as_ref().is_some_and(|slot| slot.is_for(&delivery)) {
                         let channel = self.channels.get(&delivery.tag.channel);
                         let key =
@@ -38,7 +38,13 @@ impl State {
                 }
                 Ok(Some(event)) => {
                     run = None;
-                    self.dispatch(event);
+                    match event {
+                        recovery::Event::Client(event) => self.dispatch(event),
+                        recovery::Event::ChannelClosed { channel, reason, .. } => {
+                            self.dispatch(Event::ChannelClosed { channel, reason })
+                        }
+                        event => self.on_recovery(event),
+                    }
                 }
                 Ok(None) => return,
                 Err(error) => return self.end(self.explain_failure(error)),
@@ -88,7 +94,6 @@ impl State {
                 }
                 self.end_channel(channel, &Error::ChannelClosed(reason.into()));
             }
-            Event::Recovery(event) => self.on_recovery(event),
             Event::Closed(reason) => self.end(Error::ConnectionClosed(reason.into())),
             _ => {}
         }

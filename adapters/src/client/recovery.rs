@@ -126,7 +126,7 @@ impl State {
         self.endpoints.iter_mut().for_each(|(_, cause)| *cause = None);
     }
 
-    pub(super) fn on_recovery(&mut self, event: Event) {
+    pub(super) fn on_recovery(&mut self, event: Event<'_>) {
         let event = match event {
             Event::Dial { endpoint: index, attempt } => {
                 let endpoint = self.endpoints[index].0.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use amqp_sansio::{Content, DeliveryTag, Properties, PublishId, RequestId};
+use amqp_sansio::{Content, DeliveryTag, Properties, PublishId};
 
 use super::intent::Intent;
 use super::messages::{AUDIT, Fate, JOBS, Messages, WORK};
@@ -57,7 +57,11 @@ impl Application {
 
     pub fn close_channel(&mut self, channel: ChannelId) {
         self.heed_interruption(channel);
-        let _ = self.world.client.close_channel(channel);
+        let is_in_outage = self.world.client.is_recovering();
+        // During an outage, `Lost` is the only warning that a closing channel gets.
+        if self.world.client.close_channel(channel).is_ok() && is_in_outage {
+            self.messages.change(channel, Fate::Unwarned, Fate::Unknown);
+        }
     }
 
     pub fn cancel(&mut self, channel: ChannelId, tag: &str) {
@@ -118,16 +122,17 @@ impl Application {
         result
     }
 
+    /// Hears of a loss through a publish that is too long to be sent.
     fn heed_interruption(&mut self, channel: ChannelId) {
-        let checked = self.world.client.check_interruption(channel);
-        let _ = self.heed(channel, checked);
+        let refused = self.world.publish(channel, &"q".repeat(256), "");
+        self.heed(channel, refused).unwrap_err();
     }
 
     /// Acks or requeues one of the deliveries that are held.
     pub fn settle(&mut self, index: usize, acks: bool) {
         let Held { tag, message, is_stale } = self.held.remove(index);
         let client = &mut self.world.client;
-        let is_usable = client.connection_mut().check_channel(tag.channel).is_ok();
+        let is_usable = client.connection().check_channel(tag.channel).is_ok();
         let before = client.connection().buffered();
         let requeue = amqp_sansio::Verdict::Nack { requeue: true };
         let sent = if acks { client.ack(tag) } else { client.settle(tag, requeue) };
@@ -146,22 +151,23 @@ impl Application {
 
     pub fn on_event(&mut self, event: Event<'static>) {
         self.intent.on_event(&event);
-        if let Some(id) = event.request() {
+        if let Some(id) = ended_request(&event) {
             self.on_answer(id, &event);
         }
         match event {
-            Event::Delivery(delivery) | Event::Fetched { delivery, .. } => {
+            Event::Client(ClientEvent::Delivery(delivery))
+            | Event::Client(ClientEvent::Fetched { delivery, .. }) => {
                 let message = delivery.display_body().to_string().parse().unwrap();
                 self.held.push(Held { tag: delivery.tag, message, is_stale: false });
             }
-            Event::Confirmed(run) => {
+            Event::Client(ClientEvent::Confirmed(run)) => {
                 run.publishes().for_each(|id| self.on_outcome(id, &run.outcome))
             }
-            Event::ChannelOpened(channel) => {
+            Event::Client(ClientEvent::ChannelOpened(channel)) => {
                 assert!(self.channels.contains_key(&channel), "a closed channel is back");
                 self.held.iter_mut().for_each(|held| held.is_stale |= held.tag.channel == channel);
             }
-            Event::ChannelClosed { channel, reason } => {
+            Event::ChannelClosed { channel, reason, .. } => {
                 assert!(self.channels.remove(&channel).is_some(), "a channel has closed twice");
                 // An unknown delivery tag is the only way to get this here.
                 assert_ne!(reason.code, ReplyCode::PRECONDITION_FAILED, "{reason}");
@@ -169,7 +175,7 @@ impl Application {
                     self.messages.change(channel, Fate::Unwarned, Fate::Unknown);
                 }
             }
-            Event::Recovery(Recovery::Lost(cause) | Recovery::AttemptFailed { cause, .. }) => {
+            Event::Lost(cause) | Event::AttemptFailed { cause, .. } => {
                 let is_forced =
                     cause.code().is_none_or(|code| code == ReplyCode::CONNECTION_FORCED);
                 assert!(is_forced, "recovery has broken the protocol: {cause}");
@@ -183,11 +189,13 @@ impl Application {
         let Request { method, commits } = self.requests.remove(&id).expect("one answer a request");
         let mut fate = Fate::Unknown;
         match answer {
-            Event::Reply { method: reply, .. } => {
+            Event::Client(ClientEvent::Reply { method: reply, .. }) => {
                 self.intent.apply(id.channel(), &method, Some(reply));
                 fate = Fate::Safe;
             }
-            Event::Failed { error, .. } if !matches!(error, Error::ChannelClosed(_)) => {
+            Event::Client(ClientEvent::Failed { error, .. })
+                if !matches!(error, Error::ChannelClosed(_)) =>
+            {
                 self.intent.apply(id.channel(), &method, None);
                 self.has_cut_off_a_request = true;
             }
@@ -257,7 +265,7 @@ impl Application {
         self.intent.check_exchanges_are_all_in(&self.world.sent());
 
         self.world.client.close(self.world.now);
-        assert!(matches!(self.world.settle()[..], [Event::Closed(_)]));
+        assert!(matches!(self.world.settle()[..], [Event::Client(ClientEvent::Closed(_))]));
         assert!(self.world.client.is_finished());
     }
 

@@ -48,7 +48,8 @@ impl History {
         self.app.world.carry(direction, limit);
         // Applications give commands from their event handlers too.
         while let Some(event) = self.app.world.next_event() {
-            let reopens = matches!(event, Event::Failed { .. }) && self.app.channels.len() < 6;
+            let reopens = matches!(event, Event::Client(ClientEvent::Failed { .. }))
+                && self.app.channels.len() < 6;
             self.app.on_event(event);
             match self.dice.below(8) {
                 0..4 if reopens => self.open_channel(),

@@ -126,18 +126,18 @@ impl Intent {
                 let own = self.consumers().into_iter().filter(|(on, _)| on == channel);
                 own.for_each(|(_, tag)| self.cancel(*channel, &tag));
             }
-            Event::Cancelled { channel, consumer_tag } => {
+            Event::Client(ClientEvent::Cancelled { channel, consumer_tag }) => {
                 let ended = self.consumers.remove(&(*channel, consumer_tag.to_string()));
                 ended.into_iter().filter(|c| c.is_attached).for_each(|c| self.delete(&c.queue));
             }
-            Event::Recovery(Recovery::QueueRenamed { old, new }) => {
+            Event::QueueRenamed { old, new } => {
                 let name = self.queues.values_mut().find(|name| *old == name.as_str());
                 *name.expect("a queue that nobody has is renamed") = new.to_string();
             }
-            Event::Recovery(Recovery::NotRestored { entity, cause }) => {
+            Event::NotRestored { entity, cause } => {
                 assert!(self.strike_off(entity), "{entity} should have been restored: {cause}");
             }
-            Event::Recovery(Recovery::Recovered) => {
+            Event::Recovered => {
                 self.consumers.values_mut().for_each(|consumer| consumer.is_attached = true);
             }
             _ => {}

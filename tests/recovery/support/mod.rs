@@ -6,11 +6,11 @@ mod world;
 
 pub use std::time::Duration;
 
-pub use amqp_sansio::client::{Delivery, Event, Outcome};
+pub use amqp_sansio::client::{Delivery, Event as ClientEvent, Outcome};
 pub use amqp_sansio::method::*;
-pub use amqp_sansio::recovery::{Entity, Event as Recovery, Policy, RecoveringClient};
+pub use amqp_sansio::recovery::{Entity, Event, Policy, RecoveringClient};
 pub use amqp_sansio::{
-    ChannelId, ClientConfig, Error, ExchangeKind, Fault, Instant, ReplyCode, server,
+    ChannelId, ClientConfig, Error, ExchangeKind, Fault, Instant, ReplyCode, RequestId, server,
 };
 pub use amqp_sansio_broker::{Config, Model};
 
@@ -67,17 +67,23 @@ pub fn consumers(broker: &Model, queue: &str) -> usize {
     broker.queue(queue).unwrap().consumers
 }
 
-pub fn steps(events: &[Event<'_>]) -> Vec<Recovery> {
-    let step = |event: &Event<'_>| match event {
-        Event::Recovery(step) => Some(step.clone()),
+/// The steps of recovery among the events.
+pub fn steps(events: &[Event<'_>]) -> Vec<Event<'static>> {
+    let is_step =
+        |event: &&Event<'_>| !matches!(event, Event::Client(_) | Event::ChannelClosed { .. });
+    events.iter().filter(is_step).cloned().map(Event::into_owned).collect()
+}
+
+pub fn ended_request(event: &Event<'_>) -> Option<RequestId> {
+    match event {
+        Event::Client(event) => event.request(),
         _ => None,
-    };
-    events.iter().filter_map(step).collect()
+    }
 }
 
 pub fn deliveries(events: &[Event<'static>]) -> Vec<Delivery<'static>> {
     let delivery = |event: &Event<'static>| match event {
-        Event::Delivery(delivery) => Some(delivery.clone()),
+        Event::Client(ClientEvent::Delivery(delivery)) => Some(delivery.clone()),
         _ => None,
     };
     events.iter().filter_map(delivery).collect()
@@ -87,7 +93,7 @@ pub fn deliveries(events: &[Event<'static>]) -> Vec<Delivery<'static>> {
 pub fn outcomes(events: &[Event<'_>]) -> Vec<(u64, Outcome)> {
     let mut outcomes = Vec::new();
     for event in events {
-        if let Event::Confirmed(run) = event {
+        if let Event::Client(ClientEvent::Confirmed(run)) = event {
             outcomes.extend(run.numbers.clone().map(|number| (number, run.outcome.clone())));
         }
     }
@@ -97,7 +103,7 @@ pub fn outcomes(events: &[Event<'_>]) -> Vec<(u64, Outcome)> {
 /// What was not restored, each after the code of its refusal.
 pub fn casualties(events: &[Event<'_>]) -> Vec<String> {
     let casualty = |step| match step {
-        Recovery::NotRestored { entity, cause } => {
+        Event::NotRestored { entity, cause } => {
             Some(format!("{} {entity}", cause.code().map_or(0, |code| code.0)))
         }
         _ => None,
@@ -106,5 +112,5 @@ pub fn casualties(events: &[Event<'_>]) -> Vec<String> {
 }
 
 pub fn dials(events: &[Event<'_>]) -> usize {
-    steps(events).iter().filter(|step| matches!(step, Recovery::Dial { .. })).count()
+    steps(events).iter().filter(|step| matches!(step, Event::Dial { .. })).count()
 }

@@ -7,14 +7,14 @@ use super::*;
 impl<P: Peer> World<P> {
     /// Connects, and opens a channel.
     pub fn opened(mut self) -> (Self, ChannelId) {
-        self.until(|event| *event == Event::Opened);
+        self.until(|event| *event == Event::Client(ClientEvent::Opened));
         let channel = self.channel();
         (self, channel)
     }
 
     pub fn channel(&mut self) -> ChannelId {
         let channel = self.client.open_channel().unwrap();
-        self.until(|event| *event == Event::ChannelOpened(channel));
+        self.until(|event| *event == Event::Client(ClientEvent::ChannelOpened(channel)));
         channel
     }
 
@@ -42,13 +42,13 @@ impl<P: Peer> World<P> {
 
     #[track_caller]
     pub fn until_dial(&mut self) -> Vec<Event<'static>> {
-        self.until(|event| matches!(event, Event::Recovery(Recovery::Dial { .. })))
+        self.until(|event| matches!(event, Event::Dial { .. }))
     }
 
     /// The events up to `Recovered`, and those that follow it at once.
     #[track_caller]
     pub fn recovered(&mut self) -> Vec<Event<'static>> {
-        [self.until(|event| *event == Event::Recovery(Recovery::Recovered)), self.settle()].concat()
+        [self.until(|event| *event == Event::Recovered), self.settle()].concat()
     }
 
     /// Cuts the connection, and sees the recovery through.
@@ -83,8 +83,8 @@ impl<P: Peer> World<P> {
         method: impl Into<Method<'m>>,
     ) -> Method<'static> {
         let request = self.client.request(channel, method).unwrap();
-        match self.until(|event| event.request() == Some(request)).pop() {
-            Some(Event::Reply { method, .. }) => method,
+        match self.until(|event| ended_request(event) == Some(request)).pop() {
+            Some(Event::Client(ClientEvent::Reply { method, .. })) => method,
             other => panic!("{other:?}"),
         }
     }

@@ -121,7 +121,7 @@ impl<P: Peer> World<P> {
         self.input.drain(..self.input.len() - rest.len());
         match received {
             Ok(Some(event)) => {
-                if let Event::Recovery(Recovery::Dial { endpoint, .. }) = event {
+                if let Event::Dial { endpoint, .. } = event {
                     self.dial(endpoint);
                 }
                 return Some(event);
@@ -165,14 +165,14 @@ impl<P: Peer> World<P> {
     }
 
     fn carry_to_peer(&mut self, limit: usize) -> usize {
-        let output = self.client.connection_mut().output();
+        let output = self.client.output();
         let count = output.len().min(limit);
         if let Some(id) = self.link.filter(|_| count > 0) {
             self.wire.extend_from_slice(&output[..count]);
             self.peer.receive(id, &output[..count]);
             self.carried[Direction::ToPeer as usize] += count;
         }
-        self.client.connection_mut().advance_output(count);
+        self.client.advance_output(count);
         count
     }
 
@@ -213,7 +213,7 @@ impl<P: Peer> World<P> {
             }
             let unread = self.input.len();
             is_awake = self.exchange_bytes() && (self.is_at_eof || self.input.len() > unread);
-            if is_awake || self.client.connection().has_output() {
+            if is_awake || self.client.has_output() {
                 continue;
             }
             let own = self.client.deadline();

@@ -48,7 +48,7 @@ impl Joined {
             self.model.take_output(self.id, &mut down);
             self.model.advance_output(self.id, down.len());
             down.chunks().chain([&[][..]]).for_each(|chunk| self.read(chunk));
-            let core = self.client.connection_mut();
+            let core = &mut self.client;
             let up = core.output().len();
             self.model.receive(self.id, core.output());
             core.advance_output(up);
@@ -61,12 +61,14 @@ impl Joined {
     fn read(&mut self, mut input: &[u8]) {
         while let Some(event) = self.client.receive(&mut input, self.now).unwrap() {
             match event {
-                ClientEvent::Delivery(delivery) => self.delivered.push(delivery.tag),
-                ClientEvent::Recovery(Recovery::Dial { .. }) => {
+                Recovery::Client(ClientEvent::Delivery(delivery)) => {
+                    self.delivered.push(delivery.tag)
+                }
+                Recovery::Dial { .. } => {
                     self.model.disconnect(self.id);
                     self.id = self.model.connect(None);
                 }
-                ClientEvent::Failed { error, .. } => panic!("{error}"),
+                Recovery::Client(ClientEvent::Failed { error, .. }) => panic!("{error}"),
                 _ => {}
             }
         }
