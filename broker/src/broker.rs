@@ -81,10 +81,10 @@ impl Broker {
 }
 
 macro_rules! from_model {
-    ($(fn $name:ident $(<$($life:lifetime),*>)? ($($arg:ident: $type:ty),*) $(-> $output:ty)?;)*) => {
+    ($(fn $name:ident $(<$($lifetime:lifetime),*>)? ($($arg:ident: $type:ty),*) $(-> $output:ty)?;)*) => {
         impl Broker {$(
             #[doc = concat!("See [`Model::", stringify!($name), "`].")]
-            pub fn $name$(<$($life),*>)?(&self, $($arg: $type),*) $(-> $output)? {
+            pub fn $name$(<$($lifetime),*>)?(&self, $($arg: $type),*) $(-> $output)? {
                 self.shared.with(|model| model.$name($($arg),*))
             }
         )*}

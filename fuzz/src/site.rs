@@ -1,4 +1,4 @@
-//! The test broker with clients joined to it, and the faults that can strike them.
+//! The test broker with clients joined to it, and the faults that can hit them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

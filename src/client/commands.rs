@@ -5,8 +5,8 @@ use super::fingerprint::{Fingerprint, Fingerprinter};
 use super::inbound::Sending;
 use crate::connection::Sender;
 use crate::connection::command::Relayed;
-use crate::connection::lane::Turn;
-use crate::connection::outbox::Manner;
+use crate::connection::outbox::SendMode;
+use crate::connection::send_queue::Turn;
 use crate::method::*;
 use crate::{
     ChannelId, CloseReason, Command, Content, DeliveryTag, Error, Fault, Instant, PropertiesRef,
@@ -94,7 +94,7 @@ impl Client {
         method: &BasicPublish<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<Option<PublishId>, Error> {
-        self.publish_in(Manner::WHOLE, channel, method, &content.into())
+        self.publish_in(SendMode::WHOLE, channel, method, &content.into())
     }
 
     /// Like [`publish`](Self::publish), with a body of `body_size` bytes that follows through
@@ -107,28 +107,28 @@ impl Client {
         body_size: u64,
     ) -> Result<Option<PublishId>, Error> {
         let head = Content::default().properties(properties.into());
-        self.publish_in(Manner::streamed(body_size), channel, method, &head)
+        self.publish_in(SendMode::streamed(body_size), channel, method, &head)
     }
 
     #[inline(always)]
     pub(super) fn publish_in(
         &mut self,
-        manner: Manner,
+        mode: SendMode,
         channel: ChannelId,
         method: &BasicPublish<'_>,
         content: &Content<'_>,
     ) -> Result<Option<PublishId>, Error> {
         let Sender { channel, outbox, limits } =
             self.message_sender(channel, MethodKind::BasicPublish)?;
-        if channel.paused && !manner.is_relayed {
+        if channel.paused && !mode.is_relayed {
             return Err(Error::local(Fault::Paused));
         }
-        let measured = channel.lane.measure_message(outbox, method, content, manner)?;
+        let measured = channel.send_queue.measure_message(outbox, method, content, mode)?;
         let number = channel.ledger.publish(limits).map_err(Error::local)?;
         if method.mandatory || method.immediate {
             let (own, exchange, key) = (&mut channel.own, &method.exchange, &method.routing_key);
             match number {
-                Some(number) if manner.streamed > 0 => {
+                Some(number) if mode.streamed > 0 => {
                     let so_far = Fingerprinter::new(exchange, key, content.as_properties());
                     own.sending = Some(Sending { number, so_far, is_returned: false }.into());
                 }
@@ -136,7 +136,7 @@ impl Client {
                 None => own.returns.strays_possible = true,
             }
         }
-        channel.lane.send_message(outbox, measured, method, content);
+        channel.send_queue.send_message(outbox, measured, method, content);
         Ok(number.map(|number| PublishId { channel: channel.id, number }))
     }
 
@@ -203,8 +203,8 @@ impl Client {
                 Some(reason) => self.relay_close(channel, reason, method.kind(), now),
                 None => self.send(channel, method.clone()),
             },
-            Relayed::Message(Method::BasicPublish(method), content, manner) => {
-                self.publish_in(manner, channel, &method, &content).map(drop)
+            Relayed::Message(Method::BasicPublish(method), content, mode) => {
+                self.publish_in(mode, channel, &method, &content).map(drop)
             }
             Relayed::Message(other, ..) => Err(Error::local(Fault::UnexpectedMethod(other.kind()))),
             Relayed::Body(piece) => self.send_piece(channel, piece, true).map(drop),
@@ -221,7 +221,7 @@ impl Client {
         let request = channel.ledger.request(channel.id, method, limits).map_err(Error::local)?;
         channel.own.recovering += usize::from(request.kind == MethodKind::BasicRecover);
         let turn = if request.expects_reply { Turn::Request } else { Turn::NoWait };
-        channel.lane.send(outbox, turn, method, size);
+        channel.send_queue.send(outbox, turn, method, size);
         Ok(request)
     }
 
@@ -241,7 +241,7 @@ impl Client {
             true => ledger.unsettled.first().unwrap_or(u64::MAX),
             false => 0,
         };
-        channel.lane.send_ack(outbox, ack, settled_below);
+        channel.send_queue.send_ack(outbox, ack, settled_below);
         Ok(())
     }
 
@@ -256,7 +256,7 @@ impl Client {
         let tag = tag_on_wire(tag, channel.own.tag_base)?;
         let size = outbox.measure_method(&verdict.to_method(tag, multiple))?;
         if let Some(tag) = channel.ledger.settle_known(tag, multiple).map_err(Error::local)? {
-            channel.lane.send(outbox, Turn::Any, &verdict.to_method(tag, multiple), size);
+            channel.send_queue.send(outbox, Turn::Any, &verdict.to_method(tag, multiple), size);
         }
         Ok(())
     }

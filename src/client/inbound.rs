@@ -78,13 +78,13 @@ impl Rules for ClientRole {
                 channel.ledger.revoke_consumer(&consumer_tag);
                 if !no_wait {
                     let ok = BasicCancelOk { consumer_tag: consumer_tag.view().into() };
-                    channel.lane.answer(&mut client.outbox, &ok.into());
+                    channel.send_queue.answer(&mut client.outbox, &ok.into());
                 }
                 Event::Cancelled { channel: id, consumer_tag }
             }
             Method::ChannelFlow(ChannelFlow { active }) => {
                 channel.paused = !active;
-                channel.lane.answer(&mut client.outbox, &ChannelFlowOk { active }.into());
+                channel.send_queue.answer(&mut client.outbox, &ChannelFlowOk { active }.into());
                 Event::Flow { channel: id, active }
             }
             Method::ConnectionBlocked(ConnectionBlocked { reason }) => {
@@ -288,7 +288,7 @@ fn confirm(
 ) -> Result<(), Fault> {
     let (id, ledger) = (channel.id, &mut channel.ledger);
     // The server cannot have taken charge of a body that it has not had all of.
-    if tag > ledger.last_publish.saturating_sub(channel.lane.is_mid_body().into()) {
+    if tag > ledger.last_publish.saturating_sub(channel.send_queue.is_mid_body().into()) {
         return Err(Fault::UnknownPublish(tag));
     }
     let mut report = |run| {
@@ -300,7 +300,7 @@ fn confirm(
     if multiple {
         if tag == 0 {
             let is_end = matches!(outcome, Outcome::Unknown(_));
-            let held = if is_end { 0 } else { channel.lane.held_messages() };
+            let held = if is_end { 0 } else { channel.send_queue.held_messages() };
             tag = ledger.last_publish.saturating_sub(held);
         }
         core::iter::from_fn(|| ledger.unconfirmed.pop_run(tag)).for_each(report);

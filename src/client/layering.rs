@@ -7,7 +7,7 @@ use alloc::boxed::Box;
 
 use super::commands::TAG_BITS;
 use super::{Client, ClientConfig, Event};
-use crate::connection::outbox::Manner;
+use crate::connection::outbox::SendMode;
 use crate::connection::tuning::has_capability;
 use crate::method::*;
 use crate::{ChannelId, CloseReason, Content, Error, Fault, Instant, PublishId, RequestId, Stage};
@@ -44,7 +44,7 @@ impl Client {
         method: &BasicPublish<'_>,
         content: &Content<'_>,
     ) -> Result<Option<PublishId>, Error> {
-        self.publish_in(Manner::WHOLE, channel, method, content)
+        self.publish_in(SendMode::WHOLE, channel, method, content)
     }
 
     /// Fails if the method does not fit a frame, or the output has no room for it.
@@ -85,7 +85,7 @@ impl Client {
     /// A new connection whose channel ids do not clash with this one's.
     pub(crate) fn successor(&self, config: &ClientConfig, now: Instant) -> Result<Self, Error> {
         let mut successor = Self::new(config, now)?;
-        successor.channels.lives = self.channels.lives;
+        successor.channels.next_generation = self.channels.next_generation;
         Ok(successor)
     }
 

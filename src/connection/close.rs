@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use super::lane::Turn;
+use super::send_queue::Turn;
 use super::{Connection, Role};
 use crate::method::{ChannelCloseOk, ConnectionCloseOk};
 use crate::wire::codec::Encode;
@@ -70,7 +70,7 @@ impl<R: Role> Connection<R> {
     /// time the close is sent never will. While a body is being sent in pieces, it is refused with
     /// [`Fault::BodyUnfinished`].
     pub fn close_channel(&mut self, channel: ChannelId) -> Result<(), Error> {
-        if self.channels.get(channel).is_ok_and(|channel| channel.lane.is_streaming()) {
+        if self.channels.get(channel).is_ok_and(|channel| channel.send_queue.is_streaming()) {
             return Err(Error::local(Fault::BodyUnfinished));
         }
         self.close_channel_for(channel, CloseReason::normal(R::SIDE).into())
@@ -163,7 +163,7 @@ impl<R: Role> Connection<R> {
             }
             Phase::Open => {
                 for channel in self.channels.iter_mut() {
-                    channel.lane.abandon_body(&mut self.outbox);
+                    channel.send_queue.abandon_body(&mut self.outbox);
                 }
                 self.begin_closing(now);
                 self.phase = Phase::Draining(reason);
@@ -196,14 +196,14 @@ impl<R: Role> Connection<R> {
                 self.abort_channel(id.number(), reason);
                 self.outbox.write(id.number(), &close_ok(id.number()));
             }
-        } else if R::SIDE == Side::Server || channel.lane.is_streaming() {
+        } else if R::SIDE == Side::Server || channel.send_queue.is_streaming() {
             self.channels.usable(id)?;
             self.abort_channel(id.number(), reason);
         } else {
             let channel = self.channels.usable(id)?;
             let close = reason.to_method(id.number());
             let size = close.measure().map_err(Error::local)?;
-            channel.lane.send(&mut self.outbox, Turn::Request, &close, size);
+            channel.send_queue.send(&mut self.outbox, Turn::Request, &close, size);
             channel.phase = Phase::Draining(reason);
             self.close_channel_if_drained(id.number());
         }
@@ -213,7 +213,7 @@ impl<R: Role> Connection<R> {
     /// Lets the channel's next request go, now that the one in flight has its reply.
     pub(crate) fn release(&mut self, number: u16) {
         if let Some(channel) = self.channels.by_number(number) {
-            channel.lane.release(&mut self.outbox);
+            channel.send_queue.release(&mut self.outbox);
             self.close_channel_if_drained(number);
             self.close_if_drained();
         }
@@ -221,7 +221,7 @@ impl<R: Role> Connection<R> {
 
     fn close_channel_if_drained(&mut self, number: u16) {
         if let Some(channel) = self.channels.by_number(number)
-            && !channel.lane.holds_any()
+            && !channel.send_queue.holds_any()
             && channel.phase.stop_draining()
         {
             self.silence_channel(number);
@@ -240,7 +240,13 @@ impl<R: Role> Connection<R> {
 
     /// Answers the peer's fault with the close that it calls for.
     #[cold]
-    pub(super) fn punish(&mut self, channel: u16, fault: Fault, method: MethodId, now: Instant) {
+    pub(super) fn on_violation(
+        &mut self,
+        channel: u16,
+        fault: Fault,
+        method: MethodId,
+        now: Instant,
+    ) {
         if !self.phase.is_listening() {
             return;
         }
@@ -271,7 +277,7 @@ impl<R: Role> Connection<R> {
     fn silence_channel(&mut self, number: u16) {
         if let Some(channel) = self.channels.by_number(number) {
             self.assembling -= channel.assembly.take().map_or(0, |assembly| assembly.len());
-            channel.lane.discard(&mut self.outbox);
+            channel.send_queue.discard(&mut self.outbox);
             self.close_if_drained();
         }
     }
@@ -320,7 +326,7 @@ impl<R: Role> Connection<R> {
             // RabbitMQ closes the connection over a close-ok within a body, and requeues nothing
             // without one. So the body goes on, and its last piece brings the answer.
             None if R::SIDE == Side::Client
-                && self.channels.by_number(number).is_some_and(|c| c.lane.is_mid_body()) => {}
+                && self.channels.by_number(number).is_some_and(|c| c.send_queue.is_mid_body()) => {}
             None => self.answer_close(number),
         }
         if number == 0 {

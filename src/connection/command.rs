@@ -2,7 +2,7 @@
 
 use alloc::borrow::Cow;
 
-use super::outbox::Manner;
+use super::outbox::SendMode;
 use crate::{Content, Message, Method};
 
 /// What one role received, in the form in which the other role sends it on.
@@ -29,19 +29,19 @@ pub enum Command<'a> {
 /// A [`Command`] as either role sends it.
 pub(crate) enum Relayed<'a> {
     Method(&'a Method<'a>),
-    Message(Method<'a>, Content<'a>, Manner),
+    Message(Method<'a>, Content<'a>, SendMode),
     Body(&'a [u8]),
 }
 
 impl Command<'_> {
     pub(crate) fn relayed(&self) -> Relayed<'_> {
-        let manner = |streamed| Manner { streamed, is_relayed: true };
+        let mode = |streamed| SendMode { streamed, is_relayed: true };
         match self {
             Self::Method(method) => Relayed::Method(method),
-            Self::Message(message) => Relayed::Message(message.method(), message.into(), manner(0)),
+            Self::Message(message) => Relayed::Message(message.method(), message.into(), mode(0)),
             Self::Begin { head, body_size } => {
                 let content = Content::default().properties(head.properties());
-                Relayed::Message(head.method(), content, manner(*body_size))
+                Relayed::Message(head.method(), content, mode(*body_size))
             }
             Self::Body(piece) => Relayed::Body(piece),
         }

@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::wire::MethodKind;
 
-/// One life of one channel of a connection.
+/// One channel of a connection, from its open to its close.
 ///
 /// Numbers are reused, but ids are not: once a channel has closed, its id, and every tag and
 /// request that holds it, is refused.
@@ -15,8 +15,8 @@ impl ChannelId {
     /// Channel 0, which stands for the connection itself.
     pub const CONNECTION: Self = Self(0);
 
-    pub(crate) fn new(number: u16, life: u64) -> Self {
-        Self(life << 16 | u64::from(number))
+    pub(crate) fn new(number: u16, generation: u64) -> Self {
+        Self(generation << 16 | u64::from(number))
     }
 
     /// The number on the wire.
@@ -43,7 +43,8 @@ impl fmt::Debug for ChannelId {
 pub struct DeliveryTag {
     /// The channel that it came on.
     pub channel: ChannelId,
-    /// Its number there, counted from 1. After a recovery the high bits tell the channel's lives apart.
+    /// Its number there, counted from 1. On a channel that has been reopened, the high bits hold a
+    /// generation, so that no tag is given twice.
     pub number: u64,
 }
 

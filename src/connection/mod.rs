@@ -8,7 +8,6 @@ mod consumers;
 mod content;
 mod framer;
 mod ids;
-pub(crate) mod lane;
 pub(crate) mod ledger;
 mod limits;
 pub(crate) mod message;
@@ -18,6 +17,7 @@ mod reason;
 mod receive;
 pub(crate) mod requests;
 pub(crate) mod role;
+pub(crate) mod send_queue;
 mod tag_set;
 mod timers;
 pub(crate) mod tuning;
@@ -224,11 +224,11 @@ impl<R: Role> Connection<R> {
             Some(channel) if is_closed => channel,
             _ => self.channels.usable(channel)?,
         };
-        let remaining = channel.lane.send_piece(&mut self.outbox, piece, is_relayed)?;
+        let remaining = channel.send_queue.send_piece(&mut self.outbox, piece, is_relayed)?;
         R::on_piece_sent(&mut channel.own, piece, remaining);
         match remaining {
             0 if is_closed => self.answer_close(number),
-            0 => channel.lane.send_held(&mut self.outbox),
+            0 => channel.send_queue.send_held(&mut self.outbox),
             _ => {}
         }
         Ok(remaining)
@@ -289,7 +289,8 @@ impl<R: Role> Connection<R> {
     pub fn held_commands(&self) -> Range<u64> {
         let (mut oldest, next) = (None, self.outbox.holds);
         if self.outbox.held > 0 {
-            oldest = self.channels.iter().filter_map(|channel| channel.lane.oldest_held()).min();
+            oldest =
+                self.channels.iter().filter_map(|channel| channel.send_queue.oldest_held()).min();
         }
         oldest.unwrap_or(next)..next
     }

@@ -27,14 +27,14 @@ pub(crate) struct Outbox {
 
 /// How a message is sent.
 #[derive(Clone, Copy)]
-pub(crate) struct Manner {
+pub(crate) struct SendMode {
     /// The size of a body that follows in pieces, in which case the content has none.
     pub(crate) streamed: u64,
     /// It has been read from another connection and cannot wait, so it may use the reserve.
     pub(crate) is_relayed: bool,
 }
 
-impl Manner {
+impl SendMode {
     pub(crate) const WHOLE: Self = Self::streamed(0);
 
     pub(crate) const fn streamed(body_size: u64) -> Self {
@@ -97,7 +97,7 @@ impl Outbox {
         &mut self,
         method: &impl Encode,
         content: &Content<'_>,
-        Manner { streamed, is_relayed }: Manner,
+        SendMode { streamed, is_relayed }: SendMode,
     ) -> Result<Measured, Error> {
         // The largest content method is far below the smallest frame_max.
         let method = method.measure().map_err(Error::local)?;

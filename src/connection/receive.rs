@@ -67,7 +67,9 @@ impl<R: Role> Connection<R> {
                     self.after_message(whole.channel, whole.envelope);
                     return Some(R::message_event(id, whole.envelope, receipt, whole.message));
                 }
-                Err(fault) => self.punish(whole.channel, fault, whole.envelope.kind.id(), now),
+                Err(fault) => {
+                    self.on_violation(whole.channel, fault, whole.envelope.kind.id(), now)
+                }
             }
         }
         None
@@ -101,7 +103,7 @@ impl<R: Role> Connection<R> {
             match self.read_payload(current, input, &mut method, now) {
                 Ok(None) => {}
                 Ok(event) => return Ok(event),
-                Err(fault) => self.punish(current.head.channel, fault, method, now),
+                Err(fault) => self.on_violation(current.head.channel, fault, method, now),
             }
         }
     }
@@ -119,7 +121,7 @@ impl<R: Role> Connection<R> {
     fn read_head(&mut self, input: &mut &[u8], now: Instant) -> Option<Current> {
         let head = self.framer.head(input)?;
         let handling = self.admit(head).unwrap_or_else(|fault| {
-            self.punish(head.channel, fault, MethodId::default(), now);
+            self.on_violation(head.channel, fault, MethodId::default(), now);
             Handling::Skip
         });
         self.framer.begin(head, handling);

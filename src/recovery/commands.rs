@@ -131,7 +131,7 @@ impl RecoveringClient {
         if let Some(record) = self.records.get_mut(channel)
             && record.settings.mode == ChannelMode::Transactional
         {
-            record.is_exposed |= sent.is_ok();
+            record.has_work_at_risk |= sent.is_ok();
             // The rest of the transaction must not take effect without this.
             record.is_interrupted |= sent == Err(Error::Misuse(Fault::StaleDelivery));
         }
@@ -172,7 +172,7 @@ impl RecoveringClient {
         let copy = if keeps_copy { Some(copy_of(method, content)?) } else { None };
         if self.client.publish_ref(channel, rerouted.as_ref().unwrap_or(method), content)?.is_none()
         {
-            record.is_exposed = true;
+            record.has_work_at_risk = true;
             return Ok(None);
         }
         record.last_publish += 1;
@@ -278,7 +278,7 @@ impl RecoveringClient {
                 record.settings.global_prefetch = Some(qos.prefetch_count)
             }
             Method::BasicQos(qos) => record.settings.prefetch = Some(qos.prefetch_count),
-            Method::TxCommit(_) | Method::TxRollback(_) => record.is_exposed = false,
+            Method::TxCommit(_) | Method::TxRollback(_) => record.has_work_at_risk = false,
             Method::BasicGet(get) if get.queue.is_empty() => {
                 self.topology.note_use(&record.last_queue, self.now);
             }
@@ -328,7 +328,7 @@ fn interruption(record: &mut Record, ends_transaction: bool) -> Error {
         return Error::MessagesMayBeLost;
     }
     if ends_transaction {
-        (record.is_interrupted, record.is_exposed) = (false, false);
+        (record.is_interrupted, record.has_work_at_risk) = (false, false);
     }
     Error::TransactionAborted
 }

@@ -27,8 +27,8 @@ mod event;
 mod inbound;
 mod policy;
 mod record;
+mod refusals;
 mod restore;
-mod setbacks;
 mod topology;
 
 use alloc::collections::VecDeque;

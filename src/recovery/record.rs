@@ -67,8 +67,8 @@ pub(super) struct Record {
     pub(super) last_request: Option<RequestId>,
     pub(super) is_closing: bool,
     /// Something was sent that no confirm or commit has vouched for.
-    pub(super) is_exposed: bool,
-    /// A loss hit it while it was exposed, and the caller has yet to be told.
+    pub(super) has_work_at_risk: bool,
+    /// A loss came while work was at risk, and the application has yet to be told.
     pub(super) is_interrupted: bool,
     pub(super) last_publish: u64,
     pub(super) unconfirmed: usize,
@@ -91,7 +91,7 @@ impl Record {
             last_queue: Name::default(),
             last_request: None,
             is_closing: false,
-            is_exposed: false,
+            has_work_at_risk: false,
             is_interrupted: false,
             last_publish: 0,
             unconfirmed: 0,
@@ -160,9 +160,9 @@ impl Record {
         }
     }
 
-    /// The channel's life on the broker has ended.
+    /// Notes that the channel no longer exists on the broker.
     pub(super) fn interrupt(&mut self) {
-        self.is_interrupted |= core::mem::take(&mut self.is_exposed);
+        self.is_interrupted |= core::mem::take(&mut self.has_work_at_risk);
         self.early_offset = None;
         self.consumers.values_mut().for_each(|consumer| consumer.is_live = false);
     }

@@ -13,7 +13,7 @@ use crate::method::*;
 use crate::{ChannelId, ChannelMode, Error, Fault, Instant, RequestId, client};
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum RestoreStep {
     Exchange(Name),
     Queue(Name),
     Binding(Binding),
@@ -27,9 +27,9 @@ pub(super) enum Step {
 
 #[derive(Default)]
 pub(super) struct Restoration {
-    pub(super) steps: VecDeque<Step>,
+    pub(super) steps: VecDeque<RestoreStep>,
     /// The step that waits: on which channel, and for which reply unless it is the channel's close.
-    pub(super) current: Option<(Step, ChannelId, Option<RequestId>)>,
+    pub(super) current: Option<(RestoreStep, ChannelId, Option<RequestId>)>,
     pub(super) scratch: Option<ChannelId>,
     /// The queues that the lost connection still owns, or whose node is down. They wait, and their
     /// bindings and consumers with them, while the rest goes on.
@@ -40,10 +40,10 @@ pub(super) struct Restoration {
     lock_rounds: u32,
     pub(super) retry_at: Option<Instant>,
     /// The step that last ended a connection, and how many it has ended in a row.
-    pub(super) strikes: Option<(Step, u32)>,
+    pub(super) fatal_step: Option<(RestoreStep, u32)>,
     /// How often what is auto-deleted has been made again on this connection after a 404.
     pub(super) remakes: u32,
-    /// How many channels have been reopened, which keeps the tags of each life apart.
+    /// How many channels have been reopened. The count is the generation of the last one's tags.
     reopenings: u64,
 }
 
@@ -54,8 +54,11 @@ impl Restoration {
 
     /// Drops all that concerns one connection.
     pub(super) fn reset(&mut self) {
-        *self =
-            Self { strikes: self.strikes.take(), reopenings: self.reopenings, ..Self::default() };
+        *self = Self {
+            fatal_step: self.fatal_step.take(),
+            reopenings: self.reopenings,
+            ..Self::default()
+        };
     }
 
     pub(super) fn wait_for(&mut self, queue: Name) {
@@ -64,7 +67,7 @@ impl Restoration {
     }
 
     /// Puts `steps` ahead of the rest.
-    pub(super) fn insert(&mut self, steps: Vec<Step>) {
+    pub(super) fn insert(&mut self, steps: Vec<RestoreStep>) {
         steps.into_iter().rev().for_each(|step| self.steps.push_front(step));
     }
 }
@@ -74,34 +77,35 @@ impl RecoveringClient {
         self.phase = Phase::Restoring;
         self.topology.forget_expired(self.now);
         let (topology, channels) = (&self.topology, self.records.ids());
-        let mut steps = VecDeque::from_iter(topology.exchanges.keys().cloned().map(Step::Exchange));
-        steps.extend(topology.queues.keys().cloned().map(Step::Queue));
-        steps.extend(topology.bindings.iter().cloned().map(Step::Binding));
-        steps.push_back(Step::CloseScratch);
-        steps.extend(channels.iter().copied().map(Step::Channel));
+        let mut steps =
+            VecDeque::from_iter(topology.exchanges.keys().cloned().map(RestoreStep::Exchange));
+        steps.extend(topology.queues.keys().cloned().map(RestoreStep::Queue));
+        steps.extend(topology.bindings.iter().cloned().map(RestoreStep::Binding));
+        steps.push_back(RestoreStep::CloseScratch);
+        steps.extend(channels.iter().copied().map(RestoreStep::Channel));
         steps.extend(channels.iter().flat_map(|channel| self.consumer_steps(*channel)));
-        steps.push_back(Step::AwaitChannels);
-        steps.extend(channels.into_iter().map(Step::Republish));
+        steps.push_back(RestoreStep::AwaitChannels);
+        steps.extend(channels.into_iter().map(RestoreStep::Republish));
         self.restoration.steps = steps;
         (self.restoration.lock_deadline, self.restoration.lock_rounds) =
             (self.now + self.policy.lock_timeout, 0);
     }
 
-    pub(super) fn consumer_steps(&self, channel: ChannelId) -> Vec<Step> {
+    pub(super) fn consumer_steps(&self, channel: ChannelId) -> Vec<RestoreStep> {
         let tags = self.records.get(channel).into_iter().flat_map(|record| record.consumers.keys());
-        tags.map(|tag| Step::Consumer(channel, tag.clone())).collect()
+        tags.map(|tag| RestoreStep::Consumer(channel, tag.clone())).collect()
     }
 
     fn retry_locked(&mut self) {
         let locked = core::mem::take(&mut self.restoration.locked);
-        let mut steps = VecDeque::from_iter(locked.iter().cloned().map(Step::Queue));
+        let mut steps = VecDeque::from_iter(locked.iter().cloned().map(RestoreStep::Queue));
         steps.extend(
             locked
                 .iter()
                 .flat_map(|key| self.topology.bindings_to(Target::Queue, key))
-                .map(Step::Binding),
+                .map(RestoreStep::Binding),
         );
-        steps.push_back(Step::CloseScratch);
+        steps.push_back(RestoreStep::CloseScratch);
         steps.extend(
             self.records.ids().into_iter().flat_map(|channel| self.consumer_steps(channel)),
         );
@@ -118,7 +122,7 @@ impl RecoveringClient {
         }
         while self.restoration.current.is_none() {
             let Some(step) = self.restoration.steps.pop_front() else { return self.end_pass() };
-            if step == Step::AwaitChannels && self.is_any_channel_waiting() {
+            if step == RestoreStep::AwaitChannels && self.is_any_channel_waiting() {
                 return self.restoration.steps.push_front(step);
             }
             match self.take_step(&step) {
@@ -145,19 +149,22 @@ impl RecoveringClient {
             self.restoration.lock_rounds += 1;
         }
         if self.phase == Phase::Restoring {
-            (self.phase, self.restoration.strikes) = (Phase::Up, None);
+            (self.phase, self.restoration.fatal_step) = (Phase::Up, None);
             self.emit(Event::Recovered);
         }
     }
 
     /// Gives what the step waits for. What the application has undone meanwhile is skipped.
-    fn take_step(&mut self, step: &Step) -> Result<Option<(ChannelId, Option<RequestId>)>, Error> {
+    fn take_step(
+        &mut self,
+        step: &RestoreStep,
+    ) -> Result<Option<(ChannelId, Option<RequestId>)>, Error> {
         let (topology, restoration) = (&self.topology, &mut self.restoration);
         let request = match step {
-            Step::Exchange(name) => {
+            RestoreStep::Exchange(name) => {
                 topology.exchanges.get(name).map(|declare| declare.clone().into())
             }
-            Step::Queue(key) => match topology.queues.get(key) {
+            RestoreStep::Queue(key) => match topology.queues.get(key) {
                 Some(queue) => Some(queue.declare.clone().into()),
                 // A consume that failed would close a channel that is in use by now.
                 None => {
@@ -165,23 +172,23 @@ impl RecoveringClient {
                     restoration.watched.contains(key).then(|| probe.into())
                 }
             },
-            Step::Binding(binding) => {
+            RestoreStep::Binding(binding) => {
                 let is_locked = binding.target == Target::Queue
                     && restoration.locked.contains(&binding.destination);
                 (topology.bindings.contains(binding) && !is_locked)
                     .then(|| topology.rebind(binding))
             }
             // Its number may be one that an application's channel needs back.
-            Step::CloseScratch => {
+            RestoreStep::CloseScratch => {
                 return restoration
                     .scratch
                     .map(|id| self.client.close_channel(id).map(|()| (id, None)))
                     .transpose();
             }
-            Step::Channel(channel) => return self.reopen(*channel).map(|()| None),
-            Step::Consumer(channel, tag) => return self.restart_consumer(*channel, tag),
-            Step::AwaitChannels => None,
-            Step::Republish(channel) => return self.republish(*channel).map(|()| None),
+            RestoreStep::Channel(channel) => return self.reopen(*channel).map(|()| None),
+            RestoreStep::Consumer(channel, tag) => return self.restart_consumer(*channel, tag),
+            RestoreStep::AwaitChannels => None,
+            RestoreStep::Republish(channel) => return self.republish(*channel).map(|()| None),
         };
         let Some(request) = request else { return Ok(None) };
         let scratch = match restoration.scratch {
@@ -272,7 +279,7 @@ impl RecoveringClient {
 
     pub(super) fn on_step_done(&mut self, request: RequestId, reply: Option<&Method<'_>>) {
         match (self.restoration.current.take_if(|(.., awaited)| *awaited == Some(request)), reply) {
-            (Some((Step::Queue(key), ..)), Some(Method::QueueDeclareOk(ok))) => {
+            (Some((RestoreStep::Queue(key), ..)), Some(Method::QueueDeclareOk(ok))) => {
                 let (old, new) =
                     (self.topology.current_name(&key).clone(), ok.queue.clone().into_owned());
                 self.topology.note_use(&key, self.now);
@@ -281,7 +288,7 @@ impl RecoveringClient {
                     self.emit(Event::QueueRenamed { old, new });
                 }
             }
-            (Some((Step::Consumer(channel, tag), ..)), _) => {
+            (Some((RestoreStep::Consumer(channel, tag), ..)), _) => {
                 let consumer =
                     self.records.get_mut(channel).and_then(|record| record.consumers.get_mut(&tag));
                 if let Some(consumer) = consumer {

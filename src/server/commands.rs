@@ -5,10 +5,10 @@ use core::fmt::Display;
 use super::{Publish, Server, ServerRole};
 use crate::connection::Sender;
 use crate::connection::command::Relayed;
-use crate::connection::lane::Turn;
 use crate::connection::ledger::{self, Entry};
-use crate::connection::outbox::Manner;
+use crate::connection::outbox::SendMode;
 use crate::connection::requests::Pending;
+use crate::connection::send_queue::Turn;
 use crate::method::*;
 use crate::wire::codec::Encode;
 use crate::{
@@ -70,7 +70,7 @@ impl Server {
         method: BasicGetOk<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<DeliveryTag, Error> {
-        self.answer_get(request, method, &content.into(), Manner::WHOLE)
+        self.answer_get(request, method, &content.into(), SendMode::WHOLE)
     }
 
     /// Like [`reply_with_message`](Self::reply_with_message), with a body of `body_size` bytes that
@@ -83,7 +83,7 @@ impl Server {
         body_size: u64,
     ) -> Result<DeliveryTag, Error> {
         let head = Content::default().properties(properties.into());
-        self.answer_get(request, method, &head, Manner::streamed(body_size))
+        self.answer_get(request, method, &head, SendMode::streamed(body_size))
     }
 
     fn answer_get(
@@ -91,12 +91,12 @@ impl Server {
         request: RequestId,
         method: BasicGetOk<'_>,
         content: &Content<'_>,
-        manner: Manner,
+        mode: SendMode,
     ) -> Result<DeliveryTag, Error> {
         self.in_turn(request)?.ok_or_else(|| Error::local(Fault::NoReply(request.kind)))?;
         let sender = self.sender(request.channel)?;
         let number = sender.channel.ledger.last_delivery.saturating_add(1);
-        send_fetched(sender, &method.delivery_tag(number), content, manner)?;
+        send_fetched(sender, &method.delivery_tag(number), content, mode)?;
         Ok(DeliveryTag { channel: request.channel, number })
     }
 
@@ -142,7 +142,7 @@ impl Server {
         method: BasicDeliver<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<DeliveryTag, Error> {
-        self.deliver_in(Manner::WHOLE, channel, method, content)
+        self.deliver_in(SendMode::WHOLE, channel, method, content)
     }
 
     /// Like [`deliver`](Self::deliver), with a body of `body_size` bytes that follows through
@@ -155,13 +155,13 @@ impl Server {
         body_size: u64,
     ) -> Result<DeliveryTag, Error> {
         let head = Content::default().properties(properties.into());
-        self.deliver_in(Manner::streamed(body_size), channel, method, head)
+        self.deliver_in(SendMode::streamed(body_size), channel, method, head)
     }
 
     #[inline(always)]
     fn deliver_in<'c>(
         &mut self,
-        manner: Manner,
+        mode: SendMode,
         channel: ChannelId,
         mut method: BasicDeliver<'_>,
         content: impl Into<Content<'c>>,
@@ -179,7 +179,7 @@ impl Server {
         }
         let number = ledger.last_delivery.saturating_add(1);
         method.delivery_tag = number;
-        send_delivery(sender, &method, needs_ack, &content.into(), manner)?;
+        send_delivery(sender, &method, needs_ack, &content.into(), mode)?;
         Ok(DeliveryTag { channel, number })
     }
 
@@ -211,7 +211,7 @@ impl Server {
         method: &BasicReturn<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<(), Error> {
-        self.return_in(Manner::WHOLE, channel, method, &content.into())
+        self.return_in(SendMode::WHOLE, channel, method, &content.into())
     }
 
     /// Like [`send_return`](Self::send_return), with a body of `body_size` bytes that follows
@@ -224,18 +224,18 @@ impl Server {
         body_size: u64,
     ) -> Result<(), Error> {
         let head = Content::default().properties(properties.into());
-        self.return_in(Manner::streamed(body_size), channel, method, &head)
+        self.return_in(SendMode::streamed(body_size), channel, method, &head)
     }
 
     fn return_in(
         &mut self,
-        manner: Manner,
+        mode: SendMode,
         channel: ChannelId,
         method: &BasicReturn<'_>,
         content: &Content<'_>,
     ) -> Result<(), Error> {
         let sender = self.message_sender(channel, MethodKind::BasicReturn)?;
-        send_message(sender, method, content, manner, |_| Ok(()))
+        send_message(sender, method, content, mode, |_| Ok(()))
     }
 
     /// Tells the client that the server has taken charge of a publish. Publishes may be confirmed
@@ -331,7 +331,7 @@ impl Server {
             }
         }
         if is_wanted {
-            channel.lane.send(outbox, Turn::Any, &method, size);
+            channel.send_queue.send(outbox, Turn::Any, &method, size);
         }
         Ok(())
     }
@@ -346,8 +346,8 @@ impl Server {
         command: &Command<'_>,
         now: Instant,
     ) -> Result<(), Error> {
-        let (method, content, manner) = match command.relayed() {
-            Relayed::Message(method, content, manner) => (method, content, manner),
+        let (method, content, mode) = match command.relayed() {
+            Relayed::Message(method, content, mode) => (method, content, mode),
             Relayed::Body(piece) => return self.send_piece(channel, piece, true).map(drop),
             Relayed::Method(method) => {
                 return match CloseReason::from_method(Side::Server, method) {
@@ -366,12 +366,12 @@ impl Server {
                 let ledger = &mut sender.channel.ledger;
                 let needs_ack =
                     !ledger.is_recovering() && ledger.consumers.needs_ack(&method.consumer_tag);
-                send_delivery(sender, &method, needs_ack, &content, manner)
+                send_delivery(sender, &method, needs_ack, &content, mode)
             }
             Method::BasicGetOk(method) => {
-                send_fetched(self.sender(channel)?, &method, &content, manner)
+                send_fetched(self.sender(channel)?, &method, &content, mode)
             }
-            Method::BasicReturn(method) => self.return_in(manner, channel, &method, &content),
+            Method::BasicReturn(method) => self.return_in(mode, channel, &method, &content),
             other => Err(Error::local(Fault::UnexpectedMethod(other.kind()))),
         }
     }
@@ -399,7 +399,11 @@ impl Server {
             ack.delivery_tag = last;
         }
         take_confirmed(&mut channel.ledger, ack.delivery_tag, ack.multiple)?;
-        channel.lane.send_ack(outbox, ack, channel.ledger.unconfirmed.first().unwrap_or(u64::MAX));
+        channel.send_queue.send_ack(
+            outbox,
+            ack,
+            channel.ledger.unconfirmed.first().unwrap_or(u64::MAX),
+        );
         Ok(())
     }
 }
@@ -420,10 +424,10 @@ fn send_delivery(
     method: &BasicDeliver<'_>,
     needs_ack: bool,
     content: &Content<'_>,
-    manner: Manner,
+    mode: SendMode,
 ) -> Result<(), Error> {
     let limits = sender.limits;
-    send_message(sender, method, content, manner, |ledger| {
+    send_message(sender, method, content, mode, |ledger| {
         ledger.deliver(method.delivery_tag, needs_ack, limits)
     })
 }
@@ -432,10 +436,10 @@ fn send_fetched(
     sender: Sender<'_, ServerRole>,
     method: &BasicGetOk<'_>,
     content: &Content<'_>,
-    manner: Manner,
+    mode: SendMode,
 ) -> Result<(), Error> {
     let limits = sender.limits;
-    send_message(sender, method, content, manner, |ledger| {
+    send_message(sender, method, content, mode, |ledger| {
         ledger.fetch(method.delivery_tag, limits).map(drop)
     })
 }
@@ -445,11 +449,11 @@ fn send_message(
     Sender { channel, outbox, .. }: Sender<'_, ServerRole>,
     method: &impl Encode,
     content: &Content<'_>,
-    manner: Manner,
+    mode: SendMode,
     enter: impl FnOnce(&mut ledger::Ledger) -> Result<(), Fault>,
 ) -> Result<(), Error> {
-    let measured = channel.lane.measure_message(outbox, method, content, manner)?;
+    let measured = channel.send_queue.measure_message(outbox, method, content, mode)?;
     enter(&mut channel.ledger).map_err(Error::local)?;
-    channel.lane.send_message(outbox, measured, method, content);
+    channel.send_queue.send_message(outbox, measured, method, content);
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::{CloseReason, Error, Fault, Instant, ReplyCode, Stage, TextRef};
 
 /// What the handshake waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum HandshakeState {
     Header,
     Client(MethodKind),
     /// The application's verdict on the client's start-ok, secure-ok or open.
@@ -29,7 +29,7 @@ impl Server {
             handshake_timeout, close_timeout, defer_closes, legacy_features, ..
         } = *config;
         let role = ServerRole {
-            step: Step::Header,
+            handshake: HandshakeState::Header,
             properties: config.properties.clone(),
             mechanisms: config.mechanisms.clone(),
             virtual_host: Default::default(),
@@ -51,7 +51,8 @@ impl Server {
         let offer =
             ConnectionTune { channel_max, frame_max, heartbeat: self.tuning.heartbeat_seconds() };
         self.outbox.write(0, &offer.into());
-        (self.stage, self.role.step) = (Stage::Tuning, Step::Client(MethodKind::ConnectionTuneOk));
+        (self.stage, self.role.handshake) =
+            (Stage::Tuning, HandshakeState::Client(MethodKind::ConnectionTuneOk));
         Ok(())
     }
 
@@ -59,7 +60,7 @@ impl Server {
     pub fn challenge(&mut self, challenge: impl AsRef<[u8]>) -> Result<(), Error> {
         self.awaits_login_verdict()?;
         self.outbox.write_checked(&ConnectionSecure { challenge: (&challenge).into() }.into())?;
-        self.role.step = Step::Client(MethodKind::ConnectionSecureOk);
+        self.role.handshake = HandshakeState::Client(MethodKind::ConnectionSecureOk);
         Ok(())
     }
 
@@ -86,7 +87,7 @@ impl Server {
     pub fn accept_virtual_host(&mut self) -> Result<(), Error> {
         self.awaits_verdict(&[MethodKind::ConnectionOpen])?;
         self.outbox.write(0, &ConnectionOpenOk {}.into());
-        self.role.step = Step::Done;
+        self.role.handshake = HandshakeState::Done;
         self.end_handshake();
         Ok(())
     }
@@ -112,8 +113,8 @@ impl Server {
 
     fn awaits_verdict(&self, on: &[MethodKind]) -> Result<(), Error> {
         self.check_not_closing()?;
-        match self.role.step {
-            Step::Verdict(kind) if on.contains(&kind) => Ok(()),
+        match self.role.handshake {
+            HandshakeState::Verdict(kind) if on.contains(&kind) => Ok(()),
             _ => Err(Error::local(Fault::NothingToAnswer)),
         }
     }
@@ -125,7 +126,7 @@ impl Server {
         }
         self.outbox.write(0, &self.role.greeting());
         self.role.properties = Default::default();
-        self.role.step = Step::Client(MethodKind::ConnectionStartOk);
+        self.role.handshake = HandshakeState::Client(MethodKind::ConnectionStartOk);
         (self.greeted, self.stage) = (true, Stage::Login);
     }
 
@@ -135,10 +136,10 @@ impl Server {
         now: Instant,
     ) -> Result<Option<Event<'a>>, Fault> {
         let kind = method.kind();
-        if self.role.step != Step::Client(kind) {
+        if self.role.handshake != HandshakeState::Client(kind) {
             return Err(Fault::UnexpectedMethod(kind));
         }
-        self.role.step = Step::Verdict(kind);
+        self.role.handshake = HandshakeState::Verdict(kind);
         match method {
             Method::ConnectionStartOk(ConnectionStartOk {
                 client_properties,
@@ -161,7 +162,7 @@ impl Server {
                     return Err(Fault::BadTuning("frame_max"));
                 }
                 self.tune(Tuning::from_wire(channel_max, frame_max, heartbeat).check()?, now);
-                self.role.step = Step::Client(MethodKind::ConnectionOpen);
+                self.role.handshake = HandshakeState::Client(MethodKind::ConnectionOpen);
                 Ok(None)
             }
             Method::ConnectionOpen(open) => {

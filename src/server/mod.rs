@@ -43,7 +43,7 @@ pub type Server = Connection<ServerRole>;
 /// Makes a [`Connection`] a [`Server`].
 #[derive(Debug)]
 pub struct ServerRole {
-    step: handshake::Step,
+    handshake: handshake::HandshakeState,
     /// Emptied once they are sent.
     properties: Table<'static>,
     mechanisms: Text<'static>,

@@ -55,7 +55,7 @@ pub enum FrameKind {
     Header = 2,
     /// A piece of a message's body.
     Body = 3,
-    /// A sign of life.
+    /// Shows that the sender is still there.
     Heartbeat = 8,
 }
 

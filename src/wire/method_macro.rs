@@ -37,7 +37,7 @@ macro_rules! field {
 macro_rules! methods {
     ($(
         $(#[$doc:meta])*
-        $name:ident $(<$life:lifetime>)? = ($class:literal, $method:literal) $spelling:literal
+        $name:ident $(<$lifetime:lifetime>)? = ($class:literal, $method:literal) $spelling:literal
         from $($sender:ident)|+ $(, replies $($reply:ident)|+)? $(, with $content:ident)?
         $([$($reserved_before:ident),*])?
         { $($(#[$field_doc:meta])* $field:ident: $kind:ident,)* }
@@ -47,11 +47,11 @@ macro_rules! methods {
             #[doc = concat!("`", $spelling, "`:")]
             $(#[$doc])*
             #[derive(Clone, Debug, Default, PartialEq, Eq)]
-            pub struct $name $(<$life>)? {
+            pub struct $name $(<$lifetime>)? {
                 $($(#[$field_doc])* pub $field: field!(type $kind),)*
             }
 
-            impl $(<$life>)? $name $(<$life>)? {
+            impl $(<$lifetime>)? $name $(<$lifetime>)? {
                 $(
                     #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
                     #[must_use]
@@ -63,14 +63,14 @@ macro_rules! methods {
                 )*
 
                 /// Copies whatever is borrowed.
-                pub fn into_owned(self) -> methods!(@owned $name $($life)?) {
+                pub fn into_owned(self) -> methods!(@owned $name $($lifetime)?) {
                     $name { $($field: field!(owned $kind self.$field),)* }
                 }
             }
 
             methods!(@read [$($content)?] $name [$($($reserved_before)*)?] $($field: $kind)*);
 
-            impl $(<$life>)? Encode for $name $(<$life>)? {
+            impl $(<$lifetime>)? Encode for $name $(<$lifetime>)? {
                 #[inline(always)]
                 fn encode(&self, sink: &mut impl Sink) {
                     MethodKind::$name.id().write(sink);
@@ -78,7 +78,7 @@ macro_rules! methods {
                 }
             }
 
-            impl $(<$life>)? $name $(<$life>)? {
+            impl $(<$lifetime>)? $name $(<$lifetime>)? {
                 #[inline(always)]
                 fn write(&self, _sink: &mut (impl Sink + ?Sized)) {
                     $($(field!(write $reserved_before _sink, "", &Default::default());)*)?
@@ -88,20 +88,20 @@ macro_rules! methods {
             }
 
             #[cfg(feature = "arbitrary")]
-            impl<'a> arbitrary::Arbitrary<'a> for $name $(<$life>)? {
+            impl<'a> arbitrary::Arbitrary<'a> for $name $(<$lifetime>)? {
                 fn arbitrary(_source: &mut arbitrary::Unstructured<'a>) -> arbitrary::Result<Self> {
                     Ok(Self { $($field: field!(arbitrary $kind _source),)* })
                 }
             }
 
-            impl<'a> From<$name $(<$life>)?> for Method<'a> {
+            impl<'a> From<$name $(<$lifetime>)?> for Method<'a> {
                 #[inline]
-                fn from(method: $name $(<$life>)?) -> Self {
+                fn from(method: $name $(<$lifetime>)?) -> Self {
                     Self::$name(method)
                 }
             }
 
-            impl<'a> TryFrom<Method<'a>> for $name $(<$life>)? {
+            impl<'a> TryFrom<Method<'a>> for $name $(<$lifetime>)? {
                 type Error = MethodKind;
 
                 fn try_from(method: Method<'a>) -> Result<Self, MethodKind> {
@@ -117,7 +117,7 @@ macro_rules! methods {
         #[derive(Clone, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum Method<'a> {
-            $(#[doc = concat!("`", $spelling, "`")] $name($name $(<$life>)?),)*
+            $(#[doc = concat!("`", $spelling, "`")] $name($name $(<$lifetime>)?),)*
         }
 
         /// Which method, without its fields. `Display` gives its name.
@@ -272,7 +272,7 @@ macro_rules! methods {
         }
     };
     (@owned $name:ident) => { $name };
-    (@owned $name:ident $life:lifetime) => { $name<'static> };
+    (@owned $name:ident $lifetime:lifetime) => { $name<'static> };
     (@flag) => { false };
     (@flag content) => { true };
 }

@@ -95,9 +95,9 @@ macro_rules! properties {
     };
     (@text_flag text $variant:ident) => { Property::$variant.flag() };
     (@text_flag $other:ident $variant:ident) => { 0 };
-    (@type text $life:lifetime) => { TextRef<$life> };
-    (@type table $life:lifetime) => { TableRef<$life> };
-    (@type $number:ident $life:lifetime) => { $number };
+    (@type text $lifetime:lifetime) => { TextRef<$lifetime> };
+    (@type table $lifetime:lifetime) => { TableRef<$lifetime> };
+    (@type $number:ident $lifetime:lifetime) => { $number };
     (@argument text) => { impl AsRef<[u8]> };
     (@argument table) => { &Table<'_> };
     (@argument $number:ident) => { $number };

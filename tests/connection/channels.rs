@@ -51,7 +51,7 @@ fn a_number_that_the_server_closed_is_reopened_after_the_close_ok() {
 }
 
 #[test]
-fn an_id_from_an_earlier_life_of_a_number_is_refused() {
+fn an_id_from_an_earlier_generation_of_a_number_is_refused() {
     let (mut pair, old, old_served) = pair();
     pair.client.close_channel(old).unwrap();
     pair.exchange().client.forget();

@@ -6,7 +6,7 @@ use crate::properties::check;
 use crate::support::*;
 
 #[test]
-fn a_channel_number_has_one_life_at_a_time_and_an_id_is_never_reused() {
+fn a_channel_number_has_one_generation_at_a_time_and_an_id_is_never_reused() {
     const MOST: usize = 4;
     fn property(steps: Vec<(u8, u8)>) {
         let config = ClientConfig::new().channel_max(MOST as u16);

@@ -128,7 +128,7 @@ fn pipelined_requests_must_be_answered_in_turn_and_once() {
 }
 
 #[test]
-fn a_late_answer_cannot_reach_the_next_life_of_the_channel() {
+fn a_late_answer_cannot_reach_the_next_generation_of_the_channel() {
     let (mut server, _) = server();
     let old = server.hear(1, qos()).asked();
     assert_eq!(channel_closed(server.hear(1, channel_close(200)).accept(old)), 200);

@@ -167,7 +167,7 @@ fn a_tag_that_is_not_outstanding_is_refused_and_the_channel_lives() {
 }
 
 #[test]
-fn a_tag_from_an_earlier_life_of_the_channel_settles_nothing() {
+fn a_tag_from_an_earlier_generation_of_the_channel_settles_nothing() {
     let (Pair { mut client, .. }, _, _, [stale]) = delivered();
     assert_eq!(channel_closed(client.hear(1, channel_close(406)).ack(stale)), 406);
     let channel = client.open_channel().unwrap();

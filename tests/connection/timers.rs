@@ -73,7 +73,7 @@ fn writes_that_succeed_do_not_hide_a_silent_server() {
 }
 
 #[test]
-fn any_byte_is_a_sign_of_life() {
+fn any_byte_counts_as_a_heartbeat() {
     let (Pair { mut server, .. }, ..) = beating(1);
     for (second, byte) in (1..).zip(script().message(1, to_queue(), "slow").0) {
         server.run_until(at(second)).feed([byte]);

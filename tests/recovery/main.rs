@@ -8,7 +8,7 @@ mod dialling;
 mod ending;
 mod memory;
 mod publishing;
-mod setbacks;
+mod refusals;
 mod settings;
 mod simulation;
 mod topology;

@@ -41,7 +41,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn strike(&mut self, number: u64) {
+    fn cross_off(&mut self, number: u64) {
         if let Some(index) = number.checked_sub(self.oldest) {
             self.owed[index as usize] = false;
         }
@@ -78,20 +78,20 @@ impl Flow {
 
     pub fn conclude(&self, count: u64, failed: &[u64]) {
         self.count(|tally| {
-            failed.iter().for_each(|number| tally.strike(*number));
+            failed.iter().for_each(|number| tally.cross_off(*number));
             tally.failed += failed.len() as u64;
             tally.confirmed += count - failed.len() as u64;
         });
     }
 
-    pub fn arrive(&self, label @ (life, number): Label, is_redelivered: bool) {
+    pub fn arrive(&self, label @ (generation, number): Label, is_redelivered: bool) {
         self.count(|tally| {
             if is_redelivered {
                 tally.redelivered += 1;
             } else if let Some(last) = tally.last_fresh.replace(label) {
-                assert!(last.0 != life || last.1 < number, "{label:?} came after {last:?}");
+                assert!(last.0 != generation || last.1 < number, "{label:?} came after {last:?}");
             }
-            tally.strike(number);
+            tally.cross_off(number);
         });
     }
 }

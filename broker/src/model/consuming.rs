@@ -26,7 +26,7 @@ pub(super) struct Consumer {
     priority: i64,
     prefetch: u16,
     unsettled: usize,
-    /// When its own prefetch put it out of the rota, if it has.
+    /// When its own prefetch put it out of the round robin, if it has.
     full_since: Option<u64>,
 }
 
@@ -98,7 +98,7 @@ impl Model {
                 full_since: None,
             },
         );
-        self.enter_rota(id);
+        self.join_round_robin(id);
         Ok(())
     }
 
@@ -127,8 +127,10 @@ impl Model {
         queue.consumers.remove(&id);
         queue.has_exclusive_consumer = false;
         // Stale turns are skipped as they come up, and swept here before they can pile up.
-        if queue.rota.values().map(|turns| turns.len()).sum::<usize>() > 2 * queue.consumers.len() {
-            queue.rota.retain(|_, turns| {
+        if queue.round_robin.values().map(|turns| turns.len()).sum::<usize>()
+            > 2 * queue.consumers.len()
+        {
+            queue.round_robin.retain(|_, turns| {
                 turns.retain(|turn| queue.consumers.contains(turn));
                 !turns.is_empty()
             });
@@ -137,7 +139,7 @@ impl Model {
             let rank = |id: &ConsumerId| Reverse(self.consumers[id].priority);
             queue.active_consumer = queue.consumers.iter().copied().min_by_key(rank);
             if let Some(next) = queue.active_consumer {
-                return self.enter_rota(next);
+                return self.join_round_robin(next);
             }
         }
         if queue.consumers.is_empty() && queue.auto_delete {
@@ -148,12 +150,12 @@ impl Model {
     }
 
     /// Gives turns to a consumer that is new, or has waited for room.
-    pub(super) fn enter_rota(&mut self, id: ConsumerId) {
+    pub(super) fn join_round_robin(&mut self, id: ConsumerId) {
         if let Some(&Consumer { queue: Some(queue_id), priority, .. }) = self.consumers.get(&id)
             && let Some(queue) = self.queues.get_mut(&queue_id)
             && queue.active_consumer.is_none_or(|active| active == id)
         {
-            queue.rota.entry(Reverse(priority)).or_default().push_back(id);
+            queue.round_robin.entry(Reverse(priority)).or_default().push_back(id);
             self.stir(queue_id);
         }
     }
@@ -164,7 +166,7 @@ impl Model {
         if !is_used_up(channel.shared_prefetch, channel.prefetched) {
             let mut waiting = std::mem::take(&mut channel.waiting_for_prefetch);
             waiting.sort_unstable();
-            waiting.into_iter().for_each(|(_, consumer)| self.enter_rota(consumer));
+            waiting.into_iter().for_each(|(_, consumer)| self.join_round_robin(consumer));
         }
     }
 
@@ -234,11 +236,11 @@ impl Model {
         schedule(&mut self.queue_timers, &mut queue.timer, next, Timer::Queue(id));
     }
 
-    /// Whose turn it is among the consumers that have room. Those without leave the rota.
+    /// Whose turn it is among the consumers that have room. Those without leave the round robin.
     pub(super) fn next_consumer(&mut self, queue: QueueId) -> Option<ConsumerId> {
-        let rota = &mut self.queues.get_mut(&queue)?.rota;
+        let round_robin = &mut self.queues.get_mut(&queue)?.round_robin;
         loop {
-            let mut turns = rota.first_entry()?;
+            let mut turns = round_robin.first_entry()?;
             let Some(id) = turns.get_mut().pop_front() else {
                 turns.remove();
                 continue;

@@ -213,7 +213,7 @@ impl Model {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.server.advance_output(count);
         for consumer in std::mem::take(&mut session.waiting_for_room) {
-            self.enter_rota(consumer);
+            self.join_round_robin(consumer);
         }
         self.catch_up();
     }

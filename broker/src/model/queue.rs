@@ -75,9 +75,9 @@ pub(super) struct Queue {
     /// Oldest first, since ids rise.
     pub(super) consumers: BTreeSet<ConsumerId>,
     /// The consumers that may have room, by priority and then by turn.
-    pub(super) rota: BTreeMap<Reverse<i64>, VecDeque<ConsumerId>>,
+    pub(super) round_robin: BTreeMap<Reverse<i64>, VecDeque<ConsumerId>>,
     pub(super) has_exclusive_consumer: bool,
-    /// With `x-single-active-consumer`, the only one in the rota.
+    /// With `x-single-active-consumer`, the only one in the round robin.
     pub(super) active_consumer: Option<ConsumerId>,
     pub(super) unsettled: usize,
     pub(super) last_used: Instant,
@@ -106,7 +106,7 @@ impl Queue {
             arguments,
             inbound: BTreeSet::new(),
             consumers: BTreeSet::new(),
-            rota: BTreeMap::new(),
+            round_robin: BTreeMap::new(),
             has_exclusive_consumer: false,
             active_consumer: None,
             unsettled: 0,

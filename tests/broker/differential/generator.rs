@@ -1,13 +1,13 @@
 //! The steps of one seed.
 //!
 //! Each of RabbitMQ's queues and channels is a process, so the steps avoid what would let two of them
-//! race: a lane takes messages from one queue only, a queue's dead letters have a queue to
+//! race: a channel takes messages from one queue only, a queue's dead letters have a queue to
 //! themselves, and channels close one at a time.
 
 use std::collections::VecDeque;
 
-use super::lane::Lane;
-use super::side::{LANES, Observation, Step};
+use super::channel::ChannelState;
+use super::side::{CHANNELS, ChannelCommand, Observation};
 use crate::support::*;
 
 const QUEUES: usize = 3;
@@ -44,16 +44,16 @@ pub struct Generator {
     is_old: bool,
     /// Priorities or instant expiry: RabbitMQ does not expire a message that jumps the queue.
     has_priorities: bool,
-    lanes: [Lane; LANES],
+    channels: [ChannelState; CHANNELS],
     /// The usual declarations, so that most redeclarations succeed.
     queues: Vec<QueueDeclare<'static>>,
     exchanges: Vec<ExchangeDeclare<'static>>,
-    planned: VecDeque<Step>,
+    planned: VecDeque<ChannelCommand>,
     serial: usize,
 }
 
-fn step(lane: usize, method: impl Into<Method<'static>>) -> Step {
-    Step { lane, command: Command::Method(method.into()) }
+fn step(channel: usize, method: impl Into<Method<'static>>) -> ChannelCommand {
+    ChannelCommand { channel, command: Command::Method(method.into()) }
 }
 
 impl Generator {
@@ -63,7 +63,7 @@ impl Generator {
             prefix: prefix.into(),
             is_old,
             has_priorities: seed.is_multiple_of(2),
-            lanes: Default::default(),
+            channels: Default::default(),
             queues: Vec::new(),
             exchanges: Vec::new(),
             planned: VecDeque::new(),
@@ -71,7 +71,7 @@ impl Generator {
         };
         this.queues = (0..QUEUES).map(|index| this.new_queue(index)).collect();
         this.exchanges = (0..EXCHANGES).map(|index| this.new_exchange(index)).collect();
-        (0..LANES).for_each(|lane| this.reset(lane));
+        (0..CHANNELS).for_each(|channel| this.reset(channel));
         for index in 0..QUEUES {
             let (grave, exit) = (this.name("grave", index), this.name("exit", index));
             let back = dying_into(&this.name("q", index), QueueDeclare::new(grave.clone()));
@@ -116,10 +116,11 @@ impl Generator {
         }
     }
 
-    fn reset(&mut self, lane: usize) {
+    fn reset(&mut self, channel: usize) {
         let (kind, index) =
             (self.dice.pick(&["q", "q", "q", "grave"]), self.dice.pick(&[0, 0, 0, 1, 2]));
-        self.lanes[lane] = Lane { queue: self.name(kind, index), ..Lane::default() };
+        self.channels[channel] =
+            ChannelState { queue: self.name(kind, index), ..ChannelState::default() };
     }
 
     fn new_queue(&mut self, index: usize) -> QueueDeclare<'static> {
@@ -160,7 +161,7 @@ impl Generator {
         }
     }
 
-    fn declare_queue(&mut self, lane: usize) -> Step {
+    fn declare_queue(&mut self, channel: usize) -> ChannelCommand {
         let index = self.dice.below(QUEUES);
         let usual = self.queues[index].clone();
         let invalid = self.dice.pick(&[
@@ -178,8 +179,8 @@ impl Generator {
             _ => usual,
         };
         // The census is on the first connection, and could not see the second's exclusive queues.
-        let is_exclusive = declare.exclusive && lane.is_multiple_of(2);
-        step(lane, declare.exclusive(is_exclusive))
+        let is_exclusive = declare.exclusive && channel.is_multiple_of(2);
+        step(channel, declare.exclusive(is_exclusive))
     }
 
     fn new_exchange(&mut self, index: usize) -> ExchangeDeclare<'static> {
@@ -244,7 +245,7 @@ impl Generator {
         if self.dice.one_in(3) { self.any_queue() } else { self.dice.pick(&KEYS).into() }
     }
 
-    fn publish(&mut self, lane: usize) -> Step {
+    fn publish(&mut self, channel: usize) -> ChannelCommand {
         let publish = match self.dice.below(5) {
             0 => BasicPublish::new("", self.any_queue()),
             1 | 2 => BasicPublish::new("", self.name("q", 0)),
@@ -272,11 +273,11 @@ impl Generator {
         let body = format!("m{}{}", self.serial, "-".repeat(self.dice.below(6)));
         let message =
             Message::new(publish.mandatory(self.dice.one_in(2)), with(&body, &properties));
-        Step { lane, command: Command::Message(message.unwrap()) }
+        ChannelCommand { channel, command: Command::Message(message.unwrap()) }
     }
 
-    fn consume(&mut self, lane: usize) -> BasicConsume<'static> {
-        let consume = BasicConsume::new(self.lanes[lane].queue.clone())
+    fn consume(&mut self, channel: usize) -> BasicConsume<'static> {
+        let consume = BasicConsume::new(self.channels[channel].queue.clone())
             .consumer_tag(format!("c{}", self.serial))
             .no_ack(self.dice.one_in(6))
             .exclusive(self.dice.one_in(12));
@@ -287,8 +288,8 @@ impl Generator {
         }
     }
 
-    fn settle(&mut self, lane: usize) -> Option<Method<'static>> {
-        let Lane { unsettled, uncommitted, has_published, .. } = &self.lanes[lane];
+    fn settle(&mut self, channel: usize) -> Option<Method<'static>> {
+        let ChannelState { unsettled, uncommitted, has_published, .. } = &self.channels[channel];
         // At a commit, a settlement may overtake what was before it.
         if *has_published || !uncommitted.is_empty() {
             return None;
@@ -299,9 +300,9 @@ impl Generator {
             _ if unsettled.is_empty() => return None,
             _ => self.dice.pick(unsettled).0,
         };
-        let multiple = self.dice.one_in(3) && self.lanes[lane].settles_at_once();
+        let multiple = self.dice.one_in(3) && self.channels[channel].settles_at_once();
         Some(match (self.dice.below(3), self.dice.one_in(2)) {
-            (choice, _) if choice == 0 || self.lanes[lane].shares_prefetch => {
+            (choice, _) if choice == 0 || self.channels[channel].shares_prefetch => {
                 ack(delivery_tag, multiple)
             }
             (1, requeue) => BasicNack { delivery_tag, multiple, requeue }.into(),
@@ -309,43 +310,47 @@ impl Generator {
         })
     }
 
-    fn end_connection(&mut self, lane: usize) -> Step {
+    fn end_connection(&mut self, channel: usize) -> ChannelCommand {
         // The first connection's exclusive queues would go while its last channel requeues.
-        let earlier =
-            (lane % 2..LANES).step_by(2).filter(|other| *other != lane || lane.is_multiple_of(2));
-        self.planned.extend(earlier.map(|lane| step(lane, channel_close(200))));
+        let earlier = (channel % 2..CHANNELS)
+            .step_by(2)
+            .filter(|other| *other != channel || channel.is_multiple_of(2));
+        self.planned.extend(earlier.map(|channel| step(channel, channel_close(200))));
         self.planned.push_back(match self.dice.below(3) {
-            0 => step(lane, connection_close(200)),
-            1 => step(lane, BasicRecover { requeue: false }),
-            _ => step(lane, qos().prefetch_size(1)),
+            0 => step(channel, connection_close(200)),
+            1 => step(channel, BasicRecover { requeue: false }),
+            _ => step(channel, qos().prefetch_size(1)),
         });
         self.next_step()
     }
 
-    pub fn next_step(&mut self) -> Step {
+    pub fn next_step(&mut self) -> ChannelCommand {
         self.serial += 1;
         let planned = self.planned.pop_front();
         planned.or_else(|| std::iter::repeat_with(|| self.try_step()).flatten().next()).unwrap()
     }
 
-    fn try_step(&mut self) -> Option<Step> {
-        let lane = self.dice.below(LANES);
-        let Lane { queue, is_orphaned, is_transactional, uncommitted, consumers, .. } =
-            &self.lanes[lane];
+    fn try_step(&mut self) -> Option<ChannelCommand> {
+        let channel = self.dice.below(CHANNELS);
+        let ChannelState { queue, is_orphaned, is_transactional, uncommitted, consumers, .. } =
+            &self.channels[channel];
         let [rare, also_rare] = [(); 2].map(|()| self.dice.one_in(4));
         let method: Method<'_> = match self.dice.below(200) {
-            0..60 if uncommitted.is_empty() => return Some(self.publish(lane)),
-            60..100 => self.settle(lane)?,
+            0..60 if uncommitted.is_empty() => return Some(self.publish(channel)),
+            60..100 => self.settle(channel)?,
             100..112 if !is_orphaned => BasicGet::new(queue.clone()).no_ack(rare).into(),
-            112..122 if !is_orphaned => self.consume(lane).into(),
+            112..122 if !is_orphaned => self.consume(channel).into(),
             122..127 if consumers.is_empty() => rare.then(|| cancel("unknown"))?.into(),
             122..127 => BasicCancel::new(self.dice.pick(consumers).0).into(),
-            127..137 if rare && !self.lanes[lane].may_share_prefetch() => return None,
+            127..137 if rare && !self.channels[channel].may_share_prefetch() => return None,
             127..137 => BasicQos::new(self.dice.pick(&[0, 1, 1, 2, 3])).global(rare).into(),
-            137..140 if !self.lanes[lane].shares_prefetch && self.lanes[lane].settles_at_once() => {
+            137..140
+                if !self.channels[channel].shares_prefetch
+                    && self.channels[channel].settles_at_once() =>
+            {
                 BasicRecover { requeue: true }.into()
             }
-            140..150 => return Some(self.declare_queue(lane)),
+            140..150 => return Some(self.declare_queue(channel)),
             150..156 => self.declare_exchange().into(),
             156..164 => self.queue_binding(true),
             164..167 => self.queue_binding(false),
@@ -361,34 +366,34 @@ impl Generator {
             183..196 if rare => TxRollback {}.into(),
             183..196 => TxCommit {}.into(),
             196..199 => channel_close(200).into(),
-            199 => return Some(self.end_connection(lane)),
+            199 => return Some(self.end_connection(channel)),
             _ => return None,
         };
-        Some(step(lane, method))
+        Some(step(channel, method))
     }
 
     /// Keeps track of what later steps may refer to.
-    pub fn learn(&mut self, step: &Step, observation: &Observation) {
+    pub fn learn(&mut self, step: &ChannelCommand, observation: &Observation) {
         match observation.reply.as_ref().map(kind_of) {
-            Ok(MethodKind::ChannelCloseOk) | Err((Soft(_), ..)) => self.reset(step.lane),
+            Ok(MethodKind::ChannelCloseOk) | Err((Soft(_), ..)) => self.reset(step.channel),
             Ok(MethodKind::ConnectionCloseOk) | Err(_) => {
-                (step.lane % 2..LANES).step_by(2).for_each(|lane| self.reset(lane))
+                (step.channel % 2..CHANNELS).step_by(2).for_each(|channel| self.reset(channel))
             }
-            Ok(_) => {
-                self.lanes[step.lane].learn(&step.command, observation.reply.as_ref().unwrap())
-            }
+            Ok(_) => self.channels[step.channel]
+                .learn(&step.command, observation.reply.as_ref().unwrap()),
         }
-        for (lane, heard) in &observation.events {
-            self.lanes[*lane].hear(heard);
+        for (channel, heard) in &observation.events {
+            self.channels[*channel].hear(heard);
         }
         for (queue, _) in observation.counts.iter().filter(|(_, counts)| counts.is_err()) {
             // RabbitMQ may fail a commit that has publishes for a queue that has gone.
-            for lane in (0..LANES).filter(|lane| self.lanes[*lane].has_published) {
-                self.planned.push_front(self::step(lane, TxRollback {}));
+            for channel in (0..CHANNELS).filter(|channel| self.channels[*channel].has_published) {
+                self.planned.push_front(self::step(channel, TxRollback {}));
             }
-            let users = self.lanes.iter_mut().filter(|lane| lane.queue == *queue);
-            users.for_each(|lane| {
-                lane.is_orphaned = !lane.unsettled.is_empty() || !lane.uncommitted.is_empty()
+            let users = self.channels.iter_mut().filter(|channel| channel.queue == *queue);
+            users.for_each(|channel| {
+                channel.is_orphaned =
+                    !channel.unsettled.is_empty() || !channel.uncommitted.is_empty()
             });
         }
     }

@@ -3,12 +3,12 @@
 //! `DIFFERENTIAL_SEEDS=100..900` picks the seeds. The model goes first, and RabbitMQ is then given
 //! time to reach the same state, so nothing depends on how fast it is.
 
+mod channel;
 mod generator;
-mod lane;
 mod side;
 
 use self::generator::Generator;
-use self::side::{Side, Step};
+use self::side::{ChannelCommand, Side};
 use crate::support::*;
 
 const STEPS: usize = 250;
@@ -32,7 +32,7 @@ fn compare(site: &Site, seed: u64) -> Result<(), String> {
     let queues =
         || Vec::from_iter(simulation.model().queues().iter().map(|info| info.name.to_string()));
 
-    let mut take = |step: Step, generator: &mut Generator| {
+    let mut take = |step: ChannelCommand, generator: &mut Generator| {
         let mut watched = queues();
         let mut expected = ours.take(&step);
         watched.extend(queues());

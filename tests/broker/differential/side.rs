@@ -4,13 +4,13 @@ use std::fmt;
 
 use crate::support::*;
 
-/// A lane is one channel. Even lanes are on the first connection and odd ones on the second.
-pub const LANES: usize = 4;
+/// Channels go by an index below this. Even ones are on the first connection, odd ones on the second.
+pub const CHANNELS: usize = 4;
 /// The first connection's channel for counting messages.
 const CENSUS: u16 = 9;
 
-pub struct Step {
-    pub lane: usize,
+pub struct ChannelCommand {
+    pub channel: usize,
     pub command: Command<'static>,
 }
 
@@ -18,7 +18,7 @@ pub struct Step {
 pub struct Observation {
     /// A refusal comes with the class and the method that it names.
     pub reply: Result<Heard, (Ending, u16, u16)>,
-    /// What came unasked, by lane.
+    /// What came unasked, by channel.
     pub events: Vec<(usize, Heard)>,
     pub counts: Vec<(String, Counts)>,
 }
@@ -29,25 +29,25 @@ pub struct Side<'a> {
     is_old: bool,
 }
 
-fn channel_of(lane: usize) -> u16 {
-    lane as u16 / 2 + 1
+fn number_of(channel: usize) -> u16 {
+    channel as u16 / 2 + 1
 }
 
-fn open_lanes(connect: &dyn Fn() -> Peer) -> Peer {
+fn open_channels(connect: &dyn Fn() -> Peer) -> Peer {
     let mut peer = connect();
-    (2..=channel_of(LANES - 1)).chain([CENSUS]).for_each(|channel| peer.open_channel(channel));
+    (2..=number_of(CHANNELS - 1)).chain([CENSUS]).for_each(|number| peer.open_channel(number));
     peer
 }
 
 impl<'a> Side<'a> {
     /// `is_old` leaves out of the comparison what RabbitMQ 3 writes differently.
     pub fn new(connect: &'a dyn Fn() -> Peer, is_old: bool) -> Self {
-        Self { connect, peers: [(); 2].map(|()| open_lanes(connect)), is_old }
+        Self { connect, peers: [(); 2].map(|()| open_channels(connect)), is_old }
     }
 
     /// Whatever the step closes is opened again.
-    pub fn take(&mut self, Step { lane, command }: &Step) -> Observation {
-        let peer = self.peers[lane % 2].on(channel_of(*lane));
+    pub fn take(&mut self, ChannelCommand { channel, command }: &ChannelCommand) -> Observation {
+        let peer = self.peers[channel % 2].on(number_of(*channel));
         let reply = match command {
             Command::Message(message) => {
                 peer.send_message(message.method().try_into().unwrap(), message);
@@ -61,8 +61,8 @@ impl<'a> Side<'a> {
         match reply.as_ref().map(kind_of) {
             Ok(MethodKind::ChannelCloseOk) => drop(peer.call(ChannelOpen {})),
             // A failed commit's deliveries race with its close.
-            Err(Soft(_)) => peer.inbox.retain(|(channel, _)| *channel != channel_of(*lane)),
-            Ok(MethodKind::ConnectionCloseOk) | Err(_) => *peer = open_lanes(self.connect),
+            Err(Soft(_)) => peer.inbox.retain(|(number, _)| *number != number_of(*channel)),
+            Ok(MethodKind::ConnectionCloseOk) | Err(_) => *peer = open_channels(self.connect),
             Ok(_) => {}
         }
         let reply = reply.map(|heard| normalize(heard, self.is_old));
@@ -75,17 +75,17 @@ impl<'a> Side<'a> {
         let census = self.peers[0].on(CENSUS);
         observation.counts =
             queues.iter().map(|queue| (queue.clone(), census.counts(queue))).collect();
-        for lane in 0..LANES {
-            let peer = self.peers[lane % 2].on(channel_of(lane));
+        for channel in 0..CHANNELS {
+            let peer = self.peers[channel % 2].on(number_of(channel));
             peer.probe().unwrap();
-            observation.events.extend(peer.inbox.drain(..).map(|(channel, heard)| {
-                (usize::from(channel - 1) * 2 + lane % 2, normalize(heard, self.is_old))
+            observation.events.extend(peer.inbox.drain(..).map(|(number, heard)| {
+                (usize::from(number - 1) * 2 + channel % 2, normalize(heard, self.is_old))
             }));
         }
-        // Only the order of one lane's deliveries, and of its returns, is defined.
-        observation.events.sort_by_key(|(lane, heard)| match heard {
-            Command::Method(method) => (*lane, method.kind(), method.to_string()),
-            _ => (*lane, kind_of(heard), String::new()),
+        // Only the order of one channel's deliveries, and of its returns, is defined.
+        observation.events.sort_by_key(|(channel, heard)| match heard {
+            Command::Method(method) => (*channel, method.kind(), method.to_string()),
+            _ => (*channel, kind_of(heard), String::new()),
         });
     }
 }
@@ -144,9 +144,9 @@ fn describe(heard: &Heard) -> String {
     }
 }
 
-impl fmt::Debug for Step {
+impl fmt::Debug for ChannelCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "lane {} {}", self.lane, describe(&self.command))
+        write!(f, "channel {} {}", self.channel, describe(&self.command))
     }
 }
 
@@ -157,8 +157,8 @@ impl fmt::Display for Observation {
             Err(refusal) => write!(f, "{refusal:?}")?,
         }
         self.counts.iter().try_for_each(|(queue, counts)| write!(f, " {queue}={counts:?}"))?;
-        self.events
-            .iter()
-            .try_for_each(|(lane, heard)| write!(f, "\n    lane {lane} {}", describe(heard)))
+        self.events.iter().try_for_each(|(channel, heard)| {
+            write!(f, "\n    channel {channel} {}", describe(heard))
+        })
     }
 }

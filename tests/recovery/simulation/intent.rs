@@ -135,7 +135,7 @@ impl Intent {
                 *name.expect("a queue that nobody has is renamed") = new.to_string();
             }
             Event::NotRestored { entity, cause } => {
-                assert!(self.strike_off(entity), "{entity} should have been restored: {cause}");
+                assert!(self.cross_off(entity), "{entity} should have been restored: {cause}");
             }
             Event::Recovered => {
                 self.consumers.values_mut().for_each(|consumer| consumer.is_attached = true);
@@ -145,7 +145,7 @@ impl Intent {
     }
 
     /// Tells whether it hung on something that a request with no known outcome had left behind.
-    fn strike_off(&mut self, entity: &Entity) -> bool {
+    fn cross_off(&mut self, entity: &Entity) -> bool {
         match entity {
             Entity::Binding { source, destination, routing_key } => {
                 let (from, to) = (source.to_string(), self.first_name(destination.to_string()));

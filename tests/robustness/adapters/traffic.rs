@@ -24,14 +24,14 @@ pub fn carry(flow: Arc<Flow>, options: Options) {
 }
 
 async fn publish(flow: Arc<Flow>, connection: Connection) {
-    let (mut dice, mut life) = (Dice(1), 0);
+    let (mut dice, mut generation) = (Dice(1), 0);
     while !flow.has_sent_all() {
-        life += 1;
+        generation += 1;
         let Ok(channel) = wait!(connection.open_channel()) else { continue };
         flow.count(|tally| tally.channels += 1);
         for _ in 0..=dice.below(20) {
-            // After a failure the channel may be in a new life, so a new one is taken.
-            if flow.has_sent_all() || !publish_batch(&flow, &channel, life, &mut dice).await {
+            // After a failure the channel may have been reopened, so a new one is taken.
+            if flow.has_sent_all() || !publish_batch(&flow, &channel, generation, &mut dice).await {
                 break;
             }
         }
@@ -39,12 +39,13 @@ async fn publish(flow: Arc<Flow>, connection: Connection) {
 }
 
 /// Tells whether all of it was confirmed.
-async fn publish_batch(flow: &Flow, channel: &Channel, life: u64, dice: &mut Dice) -> bool {
+async fn publish_batch(flow: &Flow, channel: &Channel, generation: u64, dice: &mut Dice) -> bool {
     let persistent = Properties::new().persistent();
     let mut sent = Vec::new();
     for number in flow.reserve(BATCH).await {
         let most = if dice.below(20_000) == 0 { 300 * KIB } else { 100 };
-        let content = Content::new(seal((life, number), dice.below(most))).properties(&persistent);
+        let content =
+            Content::new(seal((generation, number), dice.below(most))).properties(&persistent);
         sent.push((number, wait!(channel.publish("", flow.name, content))));
     }
     let mut failed = Vec::new();

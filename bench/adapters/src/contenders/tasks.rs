@@ -12,9 +12,9 @@ impl<F: Future<Output = usize> + Send + 'static> Task for F {}
 
 /// Starts a task at once. Every task gives the number of bytes that it read.
 pub trait Spawn: 'static {
-    type Handle: Task;
+    type Spawned: Task;
 
-    fn spawn(task: impl Task) -> Self::Handle;
+    fn spawn(task: impl Task) -> Self::Spawned;
 }
 
 pub struct Tokio;
@@ -24,33 +24,33 @@ pub struct AsyncStd;
 pub struct Threads;
 
 impl Spawn for Tokio {
-    type Handle = Map<tokio::task::JoinHandle<usize>, fn(Result<usize, JoinError>) -> usize>;
+    type Spawned = Map<tokio::task::JoinHandle<usize>, fn(Result<usize, JoinError>) -> usize>;
 
-    fn spawn(task: impl Task) -> Self::Handle {
+    fn spawn(task: impl Task) -> Self::Spawned {
         tokio::spawn(task).map(Result::unwrap)
     }
 }
 
 impl Spawn for Smol {
-    type Handle = smol::Task<usize>;
+    type Spawned = smol::Task<usize>;
 
-    fn spawn(task: impl Task) -> Self::Handle {
+    fn spawn(task: impl Task) -> Self::Spawned {
         smol::spawn(task)
     }
 }
 
 impl Spawn for AsyncStd {
-    type Handle = async_std::task::JoinHandle<usize>;
+    type Spawned = async_std::task::JoinHandle<usize>;
 
-    fn spawn(task: impl Task) -> Self::Handle {
+    fn spawn(task: impl Task) -> Self::Spawned {
         async_std::task::spawn(task)
     }
 }
 
 impl Spawn for Threads {
-    type Handle = BoxFuture<'static, usize>;
+    type Spawned = BoxFuture<'static, usize>;
 
-    fn spawn(task: impl Task) -> Self::Handle {
+    fn spawn(task: impl Task) -> Self::Spawned {
         let thread = std::thread::spawn(|| task.now_or_never().unwrap());
         async { thread.join().unwrap() }.boxed()
     }

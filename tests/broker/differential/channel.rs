@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[derive(Default)]
-pub struct Lane {
+pub struct ChannelState {
     pub queue: String,
     /// Its queue has gone. RabbitMQ would mix up the old deliveries with a new queue's.
     pub is_orphaned: bool,
@@ -19,7 +19,7 @@ pub struct Lane {
     pub has_published: bool,
 }
 
-impl Lane {
+impl ChannelState {
     /// Whether RabbitMQ settles all its deliveries at one go. It does so for each consumer.
     pub fn settles_at_once(&self) -> bool {
         self.unsettled.windows(2).all(|pair| pair[0].1.is_some() && pair[0].1 == pair[1].1)

@@ -4,14 +4,14 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use super::record::Record;
-use super::restore::Step;
+use super::restore::RestoreStep;
 use super::topology::{Name, Target};
 use super::{Entity, Event, Phase, RecoveringClient};
 use crate::method::*;
 use crate::{ChannelId, CloseReason, Error, ReplyCode};
 
 /// How often a step may end the whole connection before it is given up.
-const MAX_STRIKES: u32 = 3;
+const MAX_FATAL_ATTEMPTS: u32 = 3;
 
 /// How often on one connection a 404 is put down to auto-deletion.
 const MAX_REMAKES: u32 = 3;
@@ -40,20 +40,22 @@ impl RecoveringClient {
         let is_down = may_wait && is_queue_down(reason);
         let is_locked = may_wait && reason.code == ReplyCode::RESOURCE_LOCKED;
         match step {
-            Step::CloseScratch => {}
-            Step::Queue(key) if is_locked || is_down => _ = self.restoration.locked.insert(key),
-            Step::Binding(binding) if is_down && binding.target == Target::Queue => {
+            RestoreStep::CloseScratch => {}
+            RestoreStep::Queue(key) if is_locked || is_down => {
+                _ = self.restoration.locked.insert(key)
+            }
+            RestoreStep::Binding(binding) if is_down && binding.target == Target::Queue => {
                 self.restoration.wait_for(binding.destination)
             }
             // Once the application is using the channel again, its close is the application's news.
-            Step::Consumer(..) if self.phase == Phase::Up => return false,
+            RestoreStep::Consumer(..) if self.phase == Phase::Up => return false,
             // Nor is the consumer to blame if the channel's own settings are refused.
-            Step::Consumer(..)
+            RestoreStep::Consumer(..)
                 if reason.method.is_some_and(|id| id != MethodKind::BasicConsume.id()) =>
             {
                 return false;
             }
-            Step::Consumer(_, ref tag) => {
+            RestoreStep::Consumer(_, ref tag) => {
                 let fallen = self.queues_consumed_only_on(channel);
                 let consumer = self.records.get(channel).and_then(|r| r.consumers.get(tag));
                 if let Some(consumer) = consumer.filter(|_| is_down) {
@@ -63,11 +65,11 @@ impl RecoveringClient {
                 }
                 self.records.get_mut(channel).into_iter().for_each(Record::interrupt);
                 self.restoration.insert(self.consumer_steps(channel));
-                self.restoration.steps.push_front(Step::Channel(channel));
+                self.restoration.steps.push_front(RestoreStep::Channel(channel));
                 // The channel has taken its other consumers with it, and perhaps their queues.
                 self.remake_auto_deleted(fallen);
             }
-            Step::Binding(_) if self.deserves_remake(&step, reason) => {
+            RestoreStep::Binding(_) if self.deserves_remake(&step, reason) => {
                 self.remake_auto_deleted(BTreeSet::new());
             }
             step => self.give_up_on(step, cause),
@@ -77,10 +79,10 @@ impl RecoveringClient {
 
     /// When the server at last drops the lost connection, what only that one used is auto-deleted,
     /// even if it has just been declared again.
-    fn deserves_remake(&mut self, step: &Step, reason: &CloseReason) -> bool {
+    fn deserves_remake(&mut self, step: &RestoreStep, reason: &CloseReason) -> bool {
         let is_fragile = match step {
-            Step::Binding(binding) => self.topology.has_auto_delete_end(binding),
-            Step::Consumer(channel, tag) => {
+            RestoreStep::Binding(binding) => self.topology.has_auto_delete_end(binding),
+            RestoreStep::Consumer(channel, tag) => {
                 let consumer = self.records.get(*channel).and_then(|r| r.consumers.get(tag));
                 consumer
                     .is_some_and(|c| self.topology.is_auto_delete(Target::Queue, &c.consume.queue))
@@ -114,10 +116,11 @@ impl RecoveringClient {
                 && !self.restoration.locked.contains(*key)
         });
         let bindings = topology.bindings.iter().filter(|b| topology.has_auto_delete_end(b));
-        let mut steps = Vec::from_iter(exchanges.map(|(name, _)| Step::Exchange(name.clone())));
-        steps.extend(queues.map(|(key, _)| Step::Queue(key.clone())));
-        steps.extend(bindings.cloned().map(Step::Binding));
-        steps.push(Step::CloseScratch);
+        let mut steps =
+            Vec::from_iter(exchanges.map(|(name, _)| RestoreStep::Exchange(name.clone())));
+        steps.extend(queues.map(|(key, _)| RestoreStep::Queue(key.clone())));
+        steps.extend(bindings.cloned().map(RestoreStep::Binding));
+        steps.push(RestoreStep::CloseScratch);
         self.restoration.insert(steps);
     }
 
@@ -129,22 +132,23 @@ impl RecoveringClient {
         if let Some((step, _, Some(request))) = current
             && failed == Some(request.kind().id())
         {
-            let earlier = self.restoration.strikes.take().filter(|(suspect, _)| *suspect == step);
+            let earlier =
+                self.restoration.fatal_step.take().filter(|(suspect, _)| *suspect == step);
             match earlier.map_or(1, |(_, count)| count + 1) {
-                MAX_STRIKES => self.give_up_on(step, cause.clone()),
-                count => self.restoration.strikes = Some((step, count)),
+                MAX_FATAL_ATTEMPTS => self.give_up_on(step, cause.clone()),
+                count => self.restoration.fatal_step = Some((step, count)),
             }
         }
     }
 
-    pub(super) fn give_up_on(&mut self, step: Step, cause: Error) {
+    pub(super) fn give_up_on(&mut self, step: RestoreStep, cause: Error) {
         let entity = match step {
-            Step::Exchange(name) => {
+            RestoreStep::Exchange(name) => {
                 self.topology.exchanges.remove(&name);
                 Entity::Exchange(name)
             }
-            Step::Queue(key) => return self.give_up_on_queue(&key, &cause),
-            Step::Binding(binding) => {
+            RestoreStep::Queue(key) => return self.give_up_on_queue(&key, &cause),
+            RestoreStep::Binding(binding) => {
                 let destination = self.topology.current_name(&binding.destination).clone();
                 let (source, routing_key) = (binding.source.clone(), binding.routing_key.clone());
                 if !self.topology.forget_binding(binding) {
@@ -153,14 +157,14 @@ impl RecoveringClient {
                 }
                 Entity::Binding { source, destination, routing_key }
             }
-            Step::Consumer(channel, consumer_tag) => {
+            RestoreStep::Consumer(channel, consumer_tag) => {
                 if let Some(record) = self.records.get_mut(channel) {
                     record.remove_consumer(&consumer_tag, &mut self.topology, self.now);
                 }
                 Entity::Consumer { channel, consumer_tag }
             }
             // The new server allows fewer channels, or smaller frames, than the old one did.
-            Step::Channel(channel) | Step::Republish(channel) => {
+            RestoreStep::Channel(channel) | RestoreStep::Republish(channel) => {
                 let reason = CloseReason::refusal(
                     Side::Client,
                     ReplyCode::PRECONDITION_FAILED,
@@ -172,7 +176,7 @@ impl RecoveringClient {
                 }
                 return;
             }
-            Step::CloseScratch | Step::AwaitChannels => return,
+            RestoreStep::CloseScratch | RestoreStep::AwaitChannels => return,
         };
         self.emit(Event::NotRestored { entity, cause });
     }
@@ -185,13 +189,13 @@ impl RecoveringClient {
         // a consumer's failure now would close a channel that is in use.
         if self.phase == Phase::Up || cause.code() == Some(ReplyCode::RESOURCE_LOCKED) {
             let bindings =
-                self.topology.bindings_to(Target::Queue, key).into_iter().map(Step::Binding);
+                self.topology.bindings_to(Target::Queue, key).into_iter().map(RestoreStep::Binding);
             let consumers = self.records.iter().flat_map(|record| {
                 let stranded = record
                     .consumers
                     .iter()
                     .filter(|(_, consumer)| !consumer.is_live && consumer.consume.queue == *key);
-                stranded.map(|(tag, _)| Step::Consumer(record.id, tag.clone()))
+                stranded.map(|(tag, _)| RestoreStep::Consumer(record.id, tag.clone()))
             });
             for step in Vec::from_iter(bindings.chain(consumers)) {
                 self.give_up_on(step, cause.clone());

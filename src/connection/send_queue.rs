@@ -9,7 +9,7 @@
 use alloc::collections::VecDeque;
 
 use super::content::Body;
-use super::outbox::{Manner, Measured, Outbox, write_large};
+use super::outbox::{Measured, Outbox, SendMode, write_large};
 use crate::method::BasicAck;
 use crate::wire::Method;
 use crate::wire::codec::Encode;
@@ -56,7 +56,7 @@ enum Streaming {
     Abandoned,
 }
 
-pub(crate) struct Lane {
+pub(crate) struct SendQueue {
     channel: u16,
     in_flight: bool,
     held: VecDeque<Held>,
@@ -65,7 +65,7 @@ pub(crate) struct Lane {
     streaming: Streaming,
 }
 
-impl Lane {
+impl SendQueue {
     pub(super) fn new(channel: u16) -> Self {
         Self {
             channel,
@@ -114,12 +114,12 @@ impl Lane {
         outbox: &mut Outbox,
         method: &impl Encode,
         content: &Content<'_>,
-        manner: Manner,
+        mode: SendMode,
     ) -> Result<Measured, Error> {
         if self.is_streaming() {
             return Err(Error::local(Fault::BodyUnfinished));
         }
-        outbox.measure_message(method, content, manner)
+        outbox.measure_message(method, content, mode)
     }
 
     #[inline(always)]
