@@ -149,15 +149,14 @@ impl Client {
         self.send_ack(tag.channel, BasicAck { delivery_tag: tag.number, multiple: false })
     }
 
-    /// Gives a delivery back to its queue, to be delivered again. It sends `basic.reject`, since from
-    /// RabbitMQ 4.3 on a `basic.nack` does not count toward a quorum queue's delivery limit.
+    /// Gives a delivery back to its queue, with [`Verdict::REQUEUE`], to be delivered again.
     pub fn requeue(&mut self, tag: DeliveryTag) -> Result<(), Error> {
-        self.settle(tag, Verdict::Reject { requeue: true })
+        self.settle(tag, Verdict::REQUEUE)
     }
 
-    /// Refuses a delivery for good with `basic.reject`. The server dead-letters or drops it.
+    /// Refuses a delivery for good with [`Verdict::REJECT`]. The server dead-letters or drops it.
     pub fn reject(&mut self, tag: DeliveryTag) -> Result<(), Error> {
-        self.settle(tag, Verdict::Reject { requeue: false })
+        self.settle(tag, Verdict::REJECT)
     }
 
     /// Acks, nacks or rejects a delivery.

@@ -18,6 +18,13 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// What `requeue` sends. It is a `basic.reject`, since from RabbitMQ 4.3 on a `basic.nack` does
+    /// not count toward a quorum queue's delivery limit.
+    pub const REQUEUE: Self = Self::Reject { requeue: true };
+
+    /// What `reject` sends: a `basic.reject` after which the server dead-letters or drops the message.
+    pub const REJECT: Self = Self::Reject { requeue: false };
+
     /// Whether the message is to be delivered again.
     pub fn requeues(self) -> bool {
         matches!(self, Self::Nack { requeue: true } | Self::Reject { requeue: true })

@@ -105,12 +105,12 @@ impl RecoveringClient {
 
     /// See [`Client::requeue`](crate::Client).
     pub fn requeue(&mut self, tag: DeliveryTag) -> Result<(), Error> {
-        self.settle(tag, Verdict::Reject { requeue: true })
+        self.settle(tag, Verdict::REQUEUE)
     }
 
     /// See [`Client::reject`](crate::Client).
     pub fn reject(&mut self, tag: DeliveryTag) -> Result<(), Error> {
-        self.settle(tag, Verdict::Reject { requeue: false })
+        self.settle(tag, Verdict::REJECT)
     }
 
     /// See [`Client::settle`](crate::Client). A tag from before a loss sends nothing and fails with

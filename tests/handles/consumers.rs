@@ -136,8 +136,8 @@ fn a_fake_delivery_shows_how_a_handler_settled_it() {
     type Handler = fn(&Delivery) -> Result<amqp_sansio_adapters::Settled>;
     let handlers: [(Handler, _); 3] = [
         (Delivery::ack, Verdict::Ack),
-        (Delivery::requeue, Verdict::Reject { requeue: true }),
-        (Delivery::reject, Verdict::Reject { requeue: false }),
+        (Delivery::requeue, Verdict::REQUEUE),
+        (Delivery::reject, Verdict::REJECT),
     ];
     for (handler, verdict) in handlers {
         let (delivery, probe) = Delivery::fake(to_consumer().redelivered(true), "job").unwrap();
