@@ -9,7 +9,7 @@ use super::{Client, ClientRole, Confirmation, Delivery, Event, Outcome, Returned
 use crate::connection::channels::Channel;
 use crate::connection::ledger::Entry;
 use crate::connection::message::{Envelope, Receipt};
-use crate::connection::role::{Events, Role, Rules};
+use crate::connection::role::{Events, HasEvent, Role, Rules};
 use crate::method::*;
 use crate::wire::ProtocolHeader;
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 
 /// What only a client keeps for a channel.
 #[derive(Default)]
-pub struct ChannelState {
+pub(crate) struct ChannelState {
     pub(super) returns: Returns,
     /// How many recovers await their reply. What arrives before that is requeued with the rest.
     pub(super) recovering: usize,
@@ -40,8 +40,11 @@ pub(super) struct Sending {
 
 impl Role for ClientRole {}
 
-impl Rules for ClientRole {
+impl HasEvent for ClientRole {
     type Event<'a> = Event<'a>;
+}
+
+impl Rules for ClientRole {
     type ChannelState = ChannelState;
     const SIDE: Side = Side::Client;
     const PEER: Side = Side::Server;

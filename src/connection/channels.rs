@@ -10,7 +10,7 @@ use super::send_queue::SendQueue;
 use crate::{ChannelId, CloseReason, Error, Fault};
 
 /// A channel, from its open to its close. `S` is what only the local role keeps for it.
-pub struct Channel<S> {
+pub(crate) struct Channel<S> {
     pub(crate) id: ChannelId,
     pub(crate) phase: Phase,
     pub(crate) ledger: Ledger,

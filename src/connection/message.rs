@@ -56,7 +56,7 @@ impl Names {
 
 /// The other fields of a content method. It is flat so that it stays in registers.
 #[derive(Clone, Copy)]
-pub struct Envelope {
+pub(crate) struct Envelope {
     pub(crate) kind: MethodKind,
     /// The delivery tag, or a return's code.
     pub(crate) number: u64,
@@ -69,7 +69,7 @@ pub struct Envelope {
 
 /// What the channel's ledger made of a message.
 #[derive(Clone, Copy, Default)]
-pub struct Receipt {
+pub(crate) struct Receipt {
     /// The number of the publish, or the serial of the get; zero if there is none.
     pub(crate) number: u64,
     pub(crate) needs_ack: bool,

@@ -43,7 +43,7 @@ use self::channels::{Channel, Channels};
 use self::close::Phase;
 use self::framer::Framer;
 use self::outbox::Outbox;
-use self::role::{Events, Rules};
+use self::role::Events;
 use self::timers::Timers;
 use crate::wire::frame;
 use crate::{Error, Fault, Instant, MethodKind, Side, Stage, Table, TableRef};
@@ -60,7 +60,7 @@ use crate::{Error, Fault, Instant, MethodKind, Side, Stage, Table, TableRef};
 ///    [`handle_eof`](Self::handle_eof).
 ///
 /// The crate's front page has the whole loop.
-pub struct Connection<R: Rules> {
+pub struct Connection<R: Role> {
     pub(crate) role: R,
     pub(crate) stage: Stage,
     pub(crate) phase: Phase,

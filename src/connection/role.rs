@@ -13,34 +13,64 @@ use crate::{
 
 /// [`ClientRole`](crate::client::ClientRole) or [`ServerRole`](crate::server::ServerRole), for code
 /// that drives either. `R::Event<'a>` is the role's event type.
+///
+/// ```
+/// use amqp_sansio::{Connection, Instant, Role};
+///
+/// fn next<'a, R: Role>(core: &mut Connection<R>, input: &mut &'a [u8]) -> Option<R::Event<'a>> {
+///     core.receive(input, Instant::ZERO).ok()?
+/// }
+/// ```
+///
+/// The trait is sealed. Other crates can neither implement it nor call the hooks behind it:
+///
+/// ```compile_fail,E0624
+/// use amqp_sansio::{Connection, Role, wire::ProtocolHeader};
+///
+/// fn greet<R: Role>(core: &mut Connection<R>) {
+///     R::on_protocol_header(core, ProtocolHeader::AMQP_0_9_1);
+/// }
+/// ```
+#[expect(private_bounds, reason = "a public supertrait's hooks could be called through `R: Role`")]
 pub trait Role: Rules {}
 
-pub(crate) type Events<R> = VecDeque<<R as Rules>::Event<'static>>;
-
-/// Sealed, since the hooks work on the machine's insides.
-pub trait Rules: Sized + Send + 'static {
+/// The one part of a role that other crates may use.
+pub trait HasEvent {
+    /// What [`Connection::receive`] gives.
     type Event<'a>: Debug + Send;
+}
+
+pub(crate) type Events<R> = VecDeque<<R as HasEvent>::Event<'static>>;
+
+/// The hooks through which the shared machine calls a role.
+pub(crate) trait Rules: HasEvent + Sized + Send + 'static {
     /// What only this role keeps for a channel.
     type ChannelState: Default + Send;
     const SIDE: Side;
     const PEER: Side;
 
     /// The peer's first eight bytes. A client sees them only if they begin no method frame.
-    fn on_protocol_header(connection: &mut Connection<Self>, header: ProtocolHeader);
+    fn on_protocol_header(connection: &mut Connection<Self>, header: ProtocolHeader)
+    where
+        Self: Role;
 
     /// A method on channel 0 before the connection is open, other than a close.
     fn on_handshake<'a>(
         connection: &mut Connection<Self>,
         method: Method<'a>,
         now: Instant,
-    ) -> Result<Option<Self::Event<'a>>, Fault>;
+    ) -> Result<Option<Self::Event<'a>>, Fault>
+    where
+        Self: Role;
 
     /// A method that the peer may send, on a live channel of the right kind, other than a close.
     fn on_method<'a>(
         connection: &mut Connection<Self>,
         channel: u16,
         method: Method<'a>,
-    ) -> Result<Option<Self::Event<'a>>, Fault>;
+    ) -> Result<Option<Self::Event<'a>>, Fault>
+    where
+        Self: Role;
 
     /// Enters a whole message, whose method the peer may send, in the channel's ledger.
     fn on_message(

@@ -7,7 +7,7 @@ use super::{Event, Publish, Server, ServerRole, Settlement};
 use crate::connection::channels::Channel;
 use crate::connection::ledger::Entry;
 use crate::connection::message::{Envelope, Receipt};
-use crate::connection::role::{Role, Rules};
+use crate::connection::role::{HasEvent, Role, Rules};
 use crate::method::*;
 use crate::wire::ProtocolHeader;
 use crate::{
@@ -16,15 +16,18 @@ use crate::{
 
 /// What only a server keeps for a channel.
 #[derive(Default)]
-pub struct ChannelState {
+pub(crate) struct ChannelState {
     /// How many of the server's own flow requests await their reply.
     pub(super) flows: usize,
 }
 
 impl Role for ServerRole {}
 
-impl Rules for ServerRole {
+impl HasEvent for ServerRole {
     type Event<'a> = Event<'a>;
+}
+
+impl Rules for ServerRole {
     type ChannelState = ChannelState;
     const SIDE: Side = Side::Server;
     const PEER: Side = Side::Client;

@@ -1,4 +1,3 @@
-use crate::client::Auth;
 use crate::{Secret, TableRef, Text, TextRef};
 
 /// A client's first SASL response.
@@ -25,15 +24,15 @@ impl Login<'_> {
     /// What a well-formed PLAIN or AMQPLAIN response holds.
     pub fn credentials(&self) -> Option<Credentials<'_>> {
         let response = self.response.expose();
-        let (username, password) = match Auth::from_name(&self.mechanism)? {
-            Auth::Plain => {
+        let (username, password) = match &self.mechanism[..] {
+            name if name.eq_ignore_ascii_case(b"PLAIN") => {
                 let mut parts = response.split(|byte| *byte == 0);
                 let (acting_as, username, password) = (parts.next()?, parts.next()?, parts.next()?);
                 // Acting as someone else is not supported, and must not be mistaken for granted.
                 let is_self = acting_as.is_empty() || acting_as == username;
                 (is_self && parts.next().is_none()).then_some((username, password))?
             }
-            Auth::AmqPlain => {
+            name if name.eq_ignore_ascii_case(b"AMQPLAIN") => {
                 let table = TableRef::decode(response).ok()?;
                 (table.get("LOGIN")?.as_bytes()?, table.get("PASSWORD")?.as_bytes()?)
             }
