@@ -1,5 +1,5 @@
-//! Drives many connections from one mio loop, with the core alone. Each publishes one message and
-//! waits for its confirm.
+//! Drives many connections from one mio loop, with the core alone. Each session publishes one
+//! message and closes, which waits for the confirm.
 //!
 //! `cargo run --example event_loop [CONNECTIONS]`
 
@@ -8,19 +8,14 @@ mod support;
 use std::error::Error;
 use std::io::{ErrorKind, Read, Write};
 
-use amqp_sansio::client::{Event, Outcome};
-use amqp_sansio::method::{BasicPublish, ConfirmSelect};
-use amqp_sansio::{Client, Instant, Uri};
+use amqp_sansio::method::BasicPublish;
+use amqp_sansio::recovery::Policy;
+use amqp_sansio::session::{Config, Event, Notice, Session};
+use amqp_sansio::{Instant, Uri};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
-
-struct Link {
-    socket: TcpStream,
-    client: Client,
-    confirmed: bool,
-}
 
 fn main() -> Result {
     let count: usize = std::env::args().nth(1).map_or(Ok(20), |count| count.parse())?;
@@ -30,84 +25,60 @@ fn main() -> Result {
     }
     let origin = std::time::Instant::now();
     let now = || Instant::from(origin.elapsed());
+    let config = Config::new().recovery(Policy::off());
 
     let mut poll = Poll::new()?;
     let mut links = Vec::new();
     for index in 0..count {
         let socket = std::net::TcpStream::connect((uri.host.as_str(), uri.port))?;
         socket.set_nodelay(true).and(socket.set_nonblocking(true))?;
-        let mut socket = TcpStream::from_std(socket);
-        poll.registry().register(
-            &mut socket,
-            Token(index),
-            Interest::READABLE | Interest::WRITABLE,
-        )?;
-        links.push(Link { socket, client: Client::new(&uri.config, now())?, confirmed: false });
+        let (mut socket, interest) =
+            (TcpStream::from_std(socket), Interest::READABLE | Interest::WRITABLE);
+        poll.registry().register(&mut socket, Token(index), interest)?;
+        links.push((socket, Session::new([&uri], config, 0, now())?));
     }
 
     // The core keeps nothing of its input, so one buffer serves every connection.
     let mut buffer = vec![0; 65536];
     let mut events = Events::with_capacity(1024);
-    while links.iter().any(|link| !link.client.is_finished()) {
-        let deadline = links.iter().filter_map(|link| link.client.deadline()).min();
+    while links.iter().any(|(_, session)| !session.is_finished()) {
+        let deadline = links.iter().filter_map(|(_, session)| session.deadline()).min();
         poll.poll(&mut events, deadline.map(|at| at - now()))?;
-        for event in &events {
-            links[event.token().0].read(&mut buffer, now())?;
-        }
-        for link in &mut links {
-            link.client.handle_timeout(now())?;
-            link.write()?;
+        for (socket, session) in &mut links {
+            drive(socket, session, &mut buffer, now())?;
         }
     }
-    println!(
-        "{} of {count} messages confirmed",
-        links.iter().filter(|link| link.confirmed).count()
-    );
+    // A close fails unless the broker has confirmed every message.
+    links.iter_mut().try_for_each(|(_, session)| session.poll_closed())?;
+    println!("{count} of {count} messages confirmed");
     Ok(())
 }
 
-impl Link {
-    fn read(&mut self, buffer: &mut [u8], now: Instant) -> Result {
-        loop {
-            let mut input = match self.socket.read(buffer) {
-                Ok(read @ 1..) => &buffer[..read],
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                _ => return Ok(self.client.handle_eof()?),
-            };
-            while let Some(event) = self.client.receive(&mut input, now)? {
-                self.on_event(event, now)?;
-            }
+fn drive(socket: &mut TcpStream, session: &mut Session, buffer: &mut [u8], now: Instant) -> Result {
+    while !session.is_finished() {
+        match socket.read(buffer) {
+            Ok(read @ 1..) => session.handle_input(&buffer[..read], now),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            _ => session.handle_eof(None, now),
         }
     }
-
-    fn on_event(&mut self, event: Event<'_>, now: Instant) -> Result {
-        match event {
-            Event::Opened => {
-                let channel = self.client.open_channel()?;
-                self.client.request(channel, ConfirmSelect::default())?;
-                self.client.publish(
-                    channel,
-                    &BasicPublish::new("amq.topic", "event_loop"),
-                    "Hello World!",
-                )?;
-            }
-            Event::Confirmed(confirmation) => {
-                self.confirmed = confirmation.outcome == Outcome::Acked;
-                self.client.close(now);
-            }
-            _ => {}
+    session.handle_timeout(now);
+    while let Some(event) = session.poll_event() {
+        if matches!(event, Event::Notice(notice) if *notice == Notice::Opened) {
+            let channel = session.open_channel()?;
+            session.publish(
+                channel,
+                &BasicPublish::new("amq.topic", "event_loop"),
+                "Hello World!",
+            )?;
+            session.close(now);
         }
-        Ok(())
     }
-
-    fn write(&mut self) -> Result {
-        while self.client.has_output() {
-            match self.socket.write(self.client.output()) {
-                Ok(written) => self.client.advance_output(written),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error.into()),
-            }
+    while !session.output().is_empty() {
+        match socket.write(session.output()) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            written => session.advance_output(written?),
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -76,6 +76,7 @@ mod connection;
 mod error;
 pub mod recovery;
 pub mod server;
+pub mod session;
 mod settings;
 mod sorted_map;
 mod time;

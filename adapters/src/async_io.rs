@@ -28,6 +28,10 @@ impl Runtime for AsyncIo {
             Ok(Box::new(Watched { socket, is_drained: true }) as _)
         })
     }
+
+    fn allows_direct_io(&self) -> bool {
+        true
+    }
 }
 
 /// async-io's own `poll_read` tries the system call even when nothing can have come since the last

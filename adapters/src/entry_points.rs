@@ -25,7 +25,7 @@ macro_rules! entry_points {
         /// Serves a client that has connected. The handshakes run in the background, so this can be
         /// called from the accepting loop.
         pub fn accept(socket: $tcp, options: &$crate::ServerOptions) -> $crate::Result<$crate::ServerConnection> {
-            socket.set_nodelay(true)?;
+            $crate::engine::configure((&socket).into())?;
             accept_stream(socket, options)
         }
 

@@ -57,6 +57,7 @@ pub mod tokio;
 pub use amqp_sansio;
 pub use amqp_sansio::client::{Auth, Returned};
 pub use amqp_sansio::recovery::{Credentials, Entity, Policy};
+pub use amqp_sansio::session::Settled;
 pub use amqp_sansio::{
     Array, Bytes, ChannelId, ClientConfig, CloseReason, Command, Content, Decimal, DeliveryTag,
     ExchangeKind, Fault, Limits, Message, Method, Overflow, Properties, PropertiesRef, PublishId,
@@ -68,7 +69,7 @@ pub use rustls;
 
 pub use client::{
     Channel, Confirmation, Connection, ConnectionEvent, Consumer, ConsumerEnd, Delivery, Events,
-    Queue, RpcClient, Settled, SettlementProbe,
+    Queue, RpcClient, SettlementProbe,
 };
 pub use engine::{BoxFuture, Driver, Runtime, Socket, Stream};
 pub use error::{Error, Result};

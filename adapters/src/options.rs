@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use amqp_sansio::recovery::{Credentials, Policy};
-use amqp_sansio::{ClientConfig, Fault, Uri};
+use amqp_sansio::{ClientConfig, Fault, Uri, session};
 
 use crate::Result;
 use crate::client::{BoxError, Provider};
@@ -22,45 +22,20 @@ use crate::client::{BoxError, Provider};
 pub struct Options {
     /// Never empty.
     pub(crate) endpoints: Vec<Uri>,
-    pub(crate) policy: Policy,
+    pub(crate) config: session::Config,
     pub(crate) provider: Option<Provider>,
     pub(crate) tls: crate::tls::ClientSettings,
-    pub(crate) handles: HandleSettings,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct HandleSettings {
-    pub(crate) call_timeout: Duration,
-    pub(crate) prefetch: u16,
-    pub(crate) send_buffer: usize,
-    pub(crate) confirm_window: usize,
-    pub(crate) receive_buffer: usize,
-    pub(crate) max_backlog: usize,
-    pub(crate) waits_out_outages: bool,
-}
-
-impl Default for HandleSettings {
-    fn default() -> Self {
-        Self {
-            call_timeout: Duration::from_secs(60),
-            prefetch: 256,
-            send_buffer: 256 << 10,
-            confirm_window: 1 << 16,
-            receive_buffer: 1 << 20,
-            max_backlog: 256 << 20,
-            waits_out_outages: true,
-        }
-    }
+    pub(crate) flushes_at_exit: bool,
 }
 
 impl From<Uri> for Options {
     fn from(uri: Uri) -> Self {
         Self {
             endpoints: vec![uri],
-            policy: Policy::new(),
+            config: session::Config::new(),
             provider: None,
             tls: Default::default(),
-            handles: HandleSettings::default(),
+            flushes_at_exit: true,
         }
     }
 }
@@ -84,7 +59,7 @@ impl Options {
     /// over the caller's own stream never is.
     #[must_use]
     pub fn recovery(mut self, policy: Policy) -> Self {
-        self.policy = policy;
+        self.config.recovery = policy;
         self
     }
 
@@ -92,7 +67,16 @@ impl Options {
     /// than wait up to their deadline.
     #[must_use]
     pub fn fail_during_outage(mut self, fail: bool) -> Self {
-        self.handles.waits_out_outages = !fail;
+        self.config.fail_during_outage = fail;
+        self
+    }
+
+    /// Sets whether messages and acks that were accepted are still sent when the runtime stops or
+    /// the process exits. That can delay an exit by a close timeout, and needs an `atexit` hook.
+    /// Default: on.
+    #[must_use]
+    pub fn flush_at_exit(mut self, flush: bool) -> Self {
+        self.flushes_at_exit = flush;
         self
     }
 
@@ -185,7 +169,7 @@ impl Options {
     /// Default: 60 s.
     #[must_use]
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
-        self.handles.call_timeout = timeout;
+        self.config.call_timeout = timeout;
         self
     }
 
@@ -193,21 +177,21 @@ impl Options {
     /// Default: 256.
     #[must_use]
     pub fn prefetch(mut self, count: u16) -> Self {
-        self.handles.prefetch = count;
+        self.config.prefetch = count;
         self
     }
 
     /// Sets the unwritten bytes at which publishing waits. Default: 256 KiB.
     #[must_use]
     pub fn send_buffer(mut self, bytes: usize) -> Self {
-        self.handles.send_buffer = bytes.max(1);
+        self.config.send_buffer = bytes;
         self
     }
 
     /// Sets how far a channel may publish beyond its oldest unconfirmed message. Default: 65,536.
     #[must_use]
     pub fn confirm_window(mut self, messages: usize) -> Self {
-        self.handles.confirm_window = messages.max(1);
+        self.config.confirm_window = messages;
         self
     }
 
@@ -215,7 +199,7 @@ impl Options {
     /// unless a reply is awaited. Default: 1 MiB.
     #[must_use]
     pub fn receive_buffer(mut self, bytes: usize) -> Self {
-        self.handles.receive_buffer = bytes.max(1);
+        self.config.receive_buffer = bytes;
         self
     }
 
@@ -223,7 +207,7 @@ impl Options {
     /// call then fails with [`Error::Backlog`](crate::Error::Backlog). Default: 256 MiB.
     #[must_use]
     pub fn max_backlog(mut self, bytes: usize) -> Self {
-        self.handles.max_backlog = bytes.max(1);
+        self.config.max_backlog = bytes;
         self
     }
 

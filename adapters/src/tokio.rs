@@ -29,6 +29,15 @@ impl Runtime for Tokio {
     fn connect(&self, address: SocketAddr) -> BoxFuture<io::Result<Box<dyn Socket>>> {
         Box::pin(async move { Ok(Box::new(Compat(TcpStream::connect(address).await?)) as _) })
     }
+
+    fn yield_now(&self, cx: &mut Context<'_>) {
+        // Its first poll has the task woken once the runtime has looked at sockets and timers.
+        let _ = std::pin::pin!(tokio::task::yield_now()).poll(cx);
+    }
+
+    fn allows_direct_io(&self) -> bool {
+        true
+    }
 }
 
 fn spawn(driver: Driver) {

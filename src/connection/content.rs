@@ -154,16 +154,17 @@ impl<'a> Content<'a> {
             _ => None,
         }
     }
+}
 
-    /// The same body with other properties. The body is borrowed, unless the output would keep it.
+/// Borrows the properties, and the body unless the output would keep it.
+impl<'a> From<&'a Content<'_>> for Content<'a> {
     #[inline]
-    #[allow(dead_code)]
-    pub(crate) fn with_properties<'b>(&'b self, properties: PropertiesRef<'b>) -> Content<'b> {
-        let body = match self.body.retained() {
+    fn from(content: &'a Content<'_>) -> Self {
+        let body = match content.body.retained() {
             Some(body) => Body::Shared(body.clone()),
-            None => Body::Borrowed(self.body()),
+            None => Body::Borrowed(content.body()),
         };
-        Content { properties: properties.into(), body }
+        Self { properties: content.as_properties().into(), body }
     }
 }
 

@@ -286,7 +286,7 @@ impl<R: Role> Connection<R> {
     /// Numbers the commands that wait for a reply on their channel, from the oldest on. All that
     /// wait now have reached the output, or ended with their channel, once a later call's `start`
     /// has reached this one's `end`.
-    pub fn held_commands(&self) -> Range<u64> {
+    pub(crate) fn held_commands(&self) -> Range<u64> {
         let (mut oldest, next) = (None, self.outbox.holds);
         if self.outbox.held > 0 {
             oldest =

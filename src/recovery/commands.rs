@@ -185,7 +185,7 @@ impl RecoveringClient {
 
     /// Fails if a loss has hit what the channel sent without confirms, or its transaction, and no
     /// command has said so yet. Use it before closing, where no later command would.
-    pub fn check_interruption(&mut self, channel: ChannelId) -> Result<(), Error> {
+    pub(crate) fn check_interruption(&mut self, channel: ChannelId) -> Result<(), Error> {
         match self.records.get_mut(channel) {
             Some(record) if record.is_interrupted => Err(interruption(record, false)),
             _ => Ok(()),

@@ -136,13 +136,6 @@ impl RecoveringClient {
         &self.client
     }
 
-    /// The same, for its output and `pause_input`. Its role is hidden, since commands and input
-    /// must go through recovery.
-    #[inline]
-    pub fn connection_mut(&mut self) -> &mut crate::Connection<impl crate::Role + use<>> {
-        &mut self.client
-    }
-
     /// See [`Connection::output`](crate::Connection::output).
     #[inline]
     pub fn output(&mut self) -> &[u8] {

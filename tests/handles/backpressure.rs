@@ -38,7 +38,7 @@ fn deadlines_hold_while_a_blocking_broker_does_not_read() {
         peer.send(0, blocked()).await;
         let refused = timed(channel.publish("", "q", "")).await;
         must_be!(refused, (Err(Error::Blocked(why)), 3) if *why == "low on memory");
-        must_be!(timed(channel.flush()).await, (Err(Error::Timeout(_)), 3));
+        must_be!(timed(channel.flush()).await, (Err(Error::Blocked(_)), 3));
         must_be!(timed(channel.wait_for_confirms()).await, (Err(Error::Blocked(_)), 3));
         assert_says(stuck.await, "low on memory");
         must_be!(

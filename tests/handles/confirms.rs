@@ -172,9 +172,9 @@ fn a_publish_that_cannot_be_framed_writes_nothing_and_takes_no_number() {
         let (_connection, channel, mut peer) = open(options()).await;
         let huge = Properties::new().with_header("padding", "x".repeat(200 * KIB).as_str());
         let refused = channel.publish("", "q", Content::new("").properties(&huge)).await;
-        must_be!(refused, Err(Error::Protocol(CoreError::Misuse(Fault::FrameTooLarge { .. }))));
+        must_be!(refused, Err(Error::Misuse(Fault::FrameTooLarge { .. })));
         let refused = channel.publish("", "é".repeat(128), "").await;
-        must_be!(refused, Err(Error::Protocol(CoreError::Misuse(Fault::Encode(_)))));
+        must_be!(refused, Err(Error::Misuse(Fault::Encode(_))));
         assert!(peer.drain().await.is_empty());
 
         let next = publish_all(&channel, &["fits"]).await;

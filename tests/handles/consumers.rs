@@ -87,7 +87,7 @@ fn a_cancel_by_the_broker_differs_from_one_by_the_application() {
         assert_eq!(ours.map(|delivery| delivery.unwrap().ack().unwrap()).count().await, 2);
 
         ours = peer.serving(channel.consume("deleted")).await.unwrap();
-        let cancelling = peer.send(1, BasicCancel::new("deleted").no_wait(true));
+        let cancelling = peer.send(1, BasicCancel::new(ours.tag().into_owned()).no_wait(true));
         must_be!(join!(ours.recv(), cancelling).0, Err(Error::ConsumerCancelled));
         must_be!(ours.end_reason(), Some(ConsumerEnd::CancelledByBroker));
         must_be!(ours.recv().await, Ok(None));

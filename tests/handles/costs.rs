@@ -81,7 +81,8 @@ fn publishes_that_are_queued_together_go_out_in_one_write() {
 fn the_acks_of_a_batch_go_out_as_one_frame_in_one_write() {
     paused(async || {
         let (channel, mut peer, writes) = roomy().await;
-        let mut consumer = peer.serving(channel.consume("q")).await.unwrap();
+        let mut consumer =
+            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
         peer.write(&deliveries(0)).await;
         writes.store(0, Relaxed);
         for _ in 0..BATCH {
@@ -127,7 +128,9 @@ fn a_delivery_and_its_ack_allocate_once() {
     bounded(|| {
         let runtime = runtime(true);
         let (channel, mut peer, _) = runtime.block_on(roomy());
-        let mut consumer = runtime.block_on(peer.serving(channel.consume("q"))).unwrap();
+        let mut consumer = runtime
+            .block_on(peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))))
+            .unwrap();
         let batches = [0, 1, 2, 3].map(deliveries);
         let allocations = allocations_of(&runtime, async |round| {
             peer.write(&batches[round]).await;
@@ -144,7 +147,8 @@ fn a_delivery_and_its_ack_allocate_once() {
 fn what_is_moved_for_each_message_is_small() {
     paused(async || {
         let (channel, mut peer, _) = roomy().await;
-        let mut consumer = peer.serving(channel.consume("q")).await.unwrap();
+        let mut consumer =
+            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
         assert!(size_of::<Result<Option<Delivery>>>() <= 96);
         assert!(size_of::<Result<Confirmation>>() <= 64);
         assert!(size_of_val(&channel.publish("", "q", "body")) <= 152);
@@ -156,7 +160,8 @@ fn what_is_moved_for_each_message_is_small() {
 fn input_behind_a_large_read_is_read_though_the_consumer_never_asks_for_more() {
     paused(async || {
         let (channel, mut peer, _) = roomy().await;
-        let mut consumer = peer.serving(channel.consume("q")).await.unwrap();
+        let mut consumer =
+            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
         let batch = deliveries(0);
         join!(consumer.recv(), peer.write(&batch)).0.unwrap();
         peer.send(1, not_found()).await;
@@ -168,7 +173,8 @@ fn input_behind_a_large_read_is_read_though_the_consumer_never_asks_for_more() {
 fn after_a_large_read_an_ack_waits_a_moment_at_most_and_a_publish_not_at_all() {
     paused(async || {
         let (channel, mut peer, _) = roomy().await;
-        let mut consumer = peer.serving(channel.consume("q")).await.unwrap();
+        let mut consumer =
+            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
         let (start, batch) = (Instant::now(), deliveries(0));
         let first = join!(consumer.recv(), peer.write(&batch)).0.unwrap().unwrap();
         first.ack().unwrap();
@@ -187,7 +193,8 @@ fn after_a_large_read_an_ack_waits_a_moment_at_most_and_a_publish_not_at_all() {
 fn a_call_or_a_consumer_never_waits_for_the_driver_to_read_on() {
     paused(async || {
         let (channel, mut peer, _) = roomy().await;
-        let mut consumer = peer.serving(channel.consume("q")).await.unwrap();
+        let mut consumer =
+            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
         let (start, batches) = (Instant::now(), [0, 1, 2, 3, 4].map(deliveries).concat());
         let consuming = async {
             for _ in 0..4 * BATCH {

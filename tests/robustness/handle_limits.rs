@@ -36,7 +36,9 @@ fn the_largest_body_passes_a_client_both_ways_by_default_and_its_memory_is_given
     bounded(|| {
         let runtime = runtime(true);
         let (_connection, channel, mut peer) = runtime.block_on(open(options()));
-        let mut consumer = runtime.block_on(peer.serving(channel.consume("q"))).unwrap();
+        let mut consumer = runtime
+            .block_on(peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))))
+            .unwrap();
         let echo = async {
             send_huge(&mut peer, BasicDeliver::new("q", "", "q").delivery_tag(1).into(), SIZE)
                 .await;
@@ -94,7 +96,7 @@ fn a_client_holds_the_receive_buffer_and_for_a_call_no_more_than_the_backlog() {
     bounded(|| {
         let runtime = runtime(true);
         let (_connection, channel, mut peer) = runtime.block_on(open(options()));
-        let consume = channel.consume(BasicConsume::new("q").no_ack(true));
+        let consume = channel.consume(BasicConsume::new("q").consumer_tag("q").no_ack(true));
         let _consumer = runtime.block_on(peer.serving(consume)).unwrap();
         let method = Payload::Method(BasicDeliver::new("q", "", "q").delivery_tag(1).into());
         let (body, properties) = (vec![0; 100 * KIB], Properties::new());

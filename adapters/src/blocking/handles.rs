@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::pin::pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use amqp_sansio::method::*;
@@ -11,16 +11,17 @@ use amqp_sansio::{
     Text, TextRef, Tuning, Verdict,
 };
 
-use crate::engine::{Machine, Shared};
+use super::pump::block_on;
+use crate::engine::{Machine, PROBE, Shared};
 use crate::server::{Event, Login, Publish};
 use crate::{ConnectionEvent, ConsumerEnd, Delivery, Error, Queue, Result, Settled};
 
 #[inline]
 fn wait<M: Machine, T>(shared: &Shared<M>, future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
-    match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+    match future.as_mut().poll(&mut Context::from_waker(&PROBE)) {
         Poll::Ready(output) => output,
-        Poll::Pending => shared.pump.wait().block_on(future),
+        Poll::Pending => block_on(shared, future),
     }
 }
 
@@ -182,7 +183,7 @@ impl Confirmation {
     /// Blocks until the publish has its outcome.
     #[inline]
     pub fn wait(mut self) -> Result<()> {
-        match std::pin::Pin::new(&mut self.0).poll(&mut Context::from_waker(Waker::noop())) {
+        match std::pin::Pin::new(&mut self.0).poll(&mut Context::from_waker(&PROBE)) {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => {
                 self.0.pending.clone().map_or(Ok(()), |(channel, _)| wait(channel.shared(), self.0))
@@ -201,7 +202,7 @@ impl Consumer {
     /// Blocks on [`crate::Consumer::recv_timeout`].
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
-        match self.0.poll_recv(&Context::from_waker(Waker::noop()), timeout) {
+        match self.0.poll_recv(&mut Context::from_waker(&PROBE), timeout) {
             Poll::Ready(next) => next,
             Poll::Pending => wait(self.0.channel().clone().shared(), self.0.recv_timeout(timeout)),
         }

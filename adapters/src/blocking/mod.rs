@@ -29,9 +29,9 @@ use std::sync::Arc;
 pub use handles::{
     Channel, Confirmation, Connection, Consumer, Events, RpcClient, ServerConnection,
 };
-pub(crate) use pump::Pump;
 
-use self::reactor::{Mio, Reactor};
+use self::pump::{Pump, Threads};
+use self::reactor::Reactor;
 use crate::engine::{BoxStream, Machine, Shared};
 use crate::{Driver, IntoOptions, Result, ServerOptions, Stream};
 
@@ -52,7 +52,8 @@ impl Transport {
 impl From<TcpStream> for Transport {
     fn from(socket: TcpStream) -> Self {
         Self(Box::new(|reactor| {
-            socket.set_nodelay(true).and(socket.set_nonblocking(true))?;
+            crate::engine::configure((&socket).into())?;
+            socket.set_nonblocking(true)?;
             Ok(Box::pin(reactor.register(mio::net::TcpStream::from_std(socket))?))
         }))
     }
@@ -77,7 +78,7 @@ impl std::fmt::Debug for Transport {
 /// Connects to the broker that a URI or [`Options`](crate::Options) name.
 pub fn connect(options: impl IntoOptions) -> Result<Connection> {
     let connection =
-        start(|reactor| crate::Connection::dial(Mio(reactor), options), crate::Connection::shared)?;
+        start(|threads| crate::Connection::dial(threads, options), crate::Connection::shared)?;
     Connection::opened(connection)
 }
 
@@ -86,9 +87,9 @@ pub fn connect_stream(
     stream: impl Into<Transport>,
     options: impl IntoOptions,
 ) -> Result<Connection> {
-    let open = |reactor| {
-        let stream = stream.into().0(&reactor)?;
-        crate::Connection::over(Mio(reactor), stream, options)
+    let open = |threads: Threads| {
+        let stream = stream.into().0(threads.reactor())?;
+        crate::Connection::over(threads, stream, options)
     };
     Connection::opened(start(open, crate::Connection::shared)?)
 }
@@ -104,20 +105,21 @@ pub fn accept_stream(
     stream: impl Into<Transport>,
     options: &ServerOptions,
 ) -> Result<ServerConnection> {
-    let open = |reactor| {
-        let stream = stream.into().0(&reactor)?;
-        crate::ServerConnection::over(Mio(reactor), stream, options)
+    let open = |threads: Threads| {
+        let stream = stream.into().0(threads.reactor())?;
+        crate::ServerConnection::over(threads, stream, options)
     };
     start(open, crate::ServerConnection::shared).map(ServerConnection)
 }
 
 fn start<H, M: Machine>(
-    open: impl FnOnce(Arc<Reactor>) -> Result<(H, Driver)>,
+    open: impl FnOnce(Threads) -> Result<(H, Driver)>,
     shared: fn(&H) -> &Arc<Shared<M>>,
 ) -> Result<H> {
     let (reactor, poller) = Reactor::new()?;
-    let (handle, driver) = open(reactor.clone())?;
-    let pump = Pump::start(reactor, poller, driver)?;
-    shared(&handle).pump.get_or_init(|| pump);
+    let pump = Pump::new(reactor);
+    let (handle, driver) = open(Threads(pump.clone()))?;
+    shared(&handle).set_preemptive();
+    pump.start(poller, driver)?;
     Ok(handle)
 }

@@ -1,230 +1,258 @@
-//! Runs a connection's driver on whichever thread is best placed to.
+//! Runs a connection's driver on whichever thread is best placed to, as leader and followers.
 //!
-//! A thread that waits in a call takes the seat and drives, so a round trip has no thread hop. When
-//! no call is waiting, a background thread takes over, so output and heartbeats flow while the
-//! application is busy.
+//! A thread that waits in a call leads: it takes the event loop and runs it, so a round trip has no
+//! thread hop. Others that wait meanwhile follow. When no call is waiting, a background thread leads,
+//! so output and heartbeats flow while the application is busy. A waker only signals.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::reactor::{Poller, Reactor};
-use crate::Driver;
-use crate::engine::lock;
+use crate::engine::sync::atomic::AtomicBool;
+use crate::engine::sync::atomic::Ordering::SeqCst;
+use crate::engine::sync::{Condvar, Mutex, MutexGuard, lock, thread};
+use crate::engine::{Machine, Shared};
+use crate::{BoxFuture, Driver, Runtime, Socket};
 
-/// How long the seat may stay empty before the background thread takes it. Output never waits for
-/// this: it only delays input that no call is waiting for.
+/// How long there may be no leader before the background thread leads. Output never waits for this:
+/// it only delays input that no call is waiting for.
 const GRACE: Duration = Duration::from_millis(4);
 
 /// The first commands after a wait, such as an ack and the next request, are written by their own
 /// thread, for latency. Those after them go to the background thread, which batches them.
-const INLINE_WRITES: u8 = 2;
+const DIRECT_WRITES: u8 = 2;
 
-pub(crate) struct Pump {
-    reactor: Arc<Reactor>,
-    rota: Mutex<Rota>,
-    background: Condvar,
-    /// The handles have work for the driver.
-    commanded: AtomicBool,
+/// The blocking adapter's [`Runtime`].
+pub(super) struct Threads(pub(super) Arc<Pump>);
+
+impl Threads {
+    pub(super) fn reactor(&self) -> &Arc<Reactor> {
+        &self.0.reactor
+    }
 }
 
-/// The right to drive, and what it takes.
-struct Seat {
+impl Runtime for Threads {
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<()> {
+        self.reactor().sleep_until(deadline)
+    }
+
+    fn connect(&self, address: SocketAddr) -> BoxFuture<io::Result<Box<dyn Socket>>> {
+        self.reactor().connect(address)
+    }
+
+    fn allows_direct_io(&self) -> bool {
+        true
+    }
+}
+
+/// Waits for a future of a blocking connection.
+pub(super) fn block_on<M: Machine, T>(
+    shared: &Shared<M>,
+    future: Pin<&mut impl Future<Output = T>>,
+) -> T {
+    let runtime: &dyn Any = &*shared.runtime;
+    let Threads(pump) = runtime.downcast_ref().expect("only this module makes blocking handles");
+    let output = pump.block_on(future);
+    shared.allow_direct_writes(DIRECT_WRITES);
+    output
+}
+
+pub(super) struct Pump {
+    reactor: Arc<Reactor>,
+    schedule: Mutex<Schedule>,
+    background: Condvar,
+}
+
+/// What the leader has.
+struct EventLoop {
     poller: Poller,
     driver: Driver,
-    transport: Waker,
-    commands: Waker,
+    waker: Waker,
 }
 
 #[derive(Default)]
-struct Rota {
-    /// Here while nobody drives, unless the driver has finished.
-    seat: Option<Box<Seat>>,
-    finished: bool,
-    /// Callers that wait while another thread drives.
+struct Schedule {
+    /// Here while there is no leader, unless the driver has finished.
+    event_loop: Option<Box<EventLoop>>,
+    is_finished: bool,
+    /// The threads that are in `block_on`. Each leads, follows, or looks for work when it leaves.
+    callers: usize,
     followers: VecDeque<Arc<Caller>>,
-    /// How often the seat has been left.
-    turns: u64,
-    /// How many more commands are written by their own thread.
-    inline_writes: u8,
-    is_summoned: bool,
+    /// How often a leader has stepped down.
+    terms: u64,
+    is_background_needed: bool,
     /// The background thread sleeps with no timeout.
-    is_dormant: bool,
+    is_background_asleep: bool,
 }
 
 struct Caller {
-    thread: Thread,
-    woken: AtomicBool,
-    is_driving: AtomicBool,
+    thread: thread::Thread,
+    is_woken: AtomicBool,
+    is_leading: AtomicBool,
     reactor: Arc<Reactor>,
 }
 
 impl Wake for Caller {
     fn wake(self: Arc<Self>) {
-        self.woken.store(true, SeqCst);
-        if self.is_driving.load(SeqCst) { self.reactor.interrupt() } else { self.thread.unpark() }
+        self.is_woken.store(true, SeqCst);
+        if self.is_leading.load(SeqCst) { self.reactor.interrupt() } else { self.thread.unpark() }
     }
 }
 
-/// The waker for the handles' commands.
+/// The driver's waker.
 impl Wake for Pump {
     fn wake(self: Arc<Self>) {
-        self.commanded.store(true, SeqCst);
-        let mut rota = lock(&self.rota);
-        if rota.seat.is_none() {
-            drop(rota);
+        self.reactor.notify();
+        let schedule = lock(&self.schedule);
+        if schedule.event_loop.is_none() {
+            drop(schedule);
             self.reactor.interrupt();
-        } else if let Some(left) = rota.inline_writes.checked_sub(1)
-            && let Some(mut seat) = rota.seat.take_if(|seat| !seat.driver.is_running())
-        {
-            drop(rota);
-            let is_live = self.run_driver(&mut seat);
-            self.leave(is_live.then_some(seat), left);
-        } else {
-            self.summon(rota);
+        } else if schedule.callers == 0 {
+            self.call_background(schedule);
         }
     }
 }
 
 impl Pump {
-    pub(super) fn start(
-        reactor: Arc<Reactor>,
-        poller: Poller,
-        driver: Driver,
-    ) -> io::Result<Arc<Self>> {
-        let pump = Arc::new(Self {
-            reactor,
-            rota: Mutex::default(),
-            background: Condvar::new(),
-            commanded: true.into(),
-        });
-        let background = pump.clone();
-        thread::Builder::new().name("amqp-driver".into()).spawn(move || background.stand_by())?;
-        let seat = Seat {
-            poller,
-            driver,
-            transport: pump.reactor.clone().into(),
-            commands: pump.clone().into(),
-        };
-        pump.leave(Some(seat.into()), 0);
-        Ok(pump)
+    pub(super) fn new(reactor: Arc<Reactor>) -> Arc<Self> {
+        Arc::new(Self { reactor, schedule: Mutex::default(), background: Condvar::new() })
     }
 
-    /// Waits for a future of this connection that has just been found pending.
-    pub(super) fn block_on<T>(&self, mut future: Pin<&mut impl Future<Output = T>>) -> T {
+    pub(super) fn start(self: Arc<Self>, poller: Poller, driver: Driver) -> io::Result<()> {
+        let pump = self.clone();
+        thread::Builder::new().name("amqp-driver".into()).spawn(move || pump.stand_by())?;
+        let event_loop = EventLoop { poller, driver, waker: self.clone().into() };
+        drop(Leader { pump: &self, event_loop: Some(event_loop.into()) });
+        Ok(())
+    }
+
+    fn block_on<T>(&self, mut future: Pin<&mut impl Future<Output = T>>) -> T {
         let caller = Arc::new(Caller {
             thread: thread::current(),
-            woken: true.into(),
-            is_driving: false.into(),
+            is_woken: true.into(),
+            is_leading: false.into(),
             reactor: self.reactor.clone(),
         });
         let waker = Waker::from(caller.clone());
+        lock(&self.schedule).callers += 1;
+        let _leaving = Leaving(self);
         loop {
-            if caller.woken.swap(false, SeqCst)
+            if caller.is_woken.swap(false, SeqCst)
                 && let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker))
             {
                 return output;
             }
-            let mut rota = lock(&self.rota);
-            if let Some(seat) = rota.seat.take() {
-                drop(rota);
-                caller.is_driving.store(true, SeqCst);
-                let seat = self.drive(seat, || caller.woken.load(SeqCst));
-                caller.is_driving.store(false, SeqCst);
-                self.leave(seat, INLINE_WRITES);
-                continue;
-            }
-            rota.followers.push_back(caller.clone());
-            drop(rota);
-            if !caller.woken.load(SeqCst) {
-                thread::park();
-            }
-            let mut rota = lock(&self.rota);
-            rota.followers.retain(|follower| !Arc::ptr_eq(follower, &caller));
-            if caller.woken.load(SeqCst) {
-                // The seat may have been offered to this thread, which is about to leave.
-                self.offer_seat(rota);
+            let mut schedule = lock(&self.schedule);
+            if let Some(event_loop) = schedule.event_loop.take() {
+                drop(schedule);
+                caller.is_leading.store(true, SeqCst);
+                self.lead(event_loop, || caller.is_woken.load(SeqCst));
+                caller.is_leading.store(false, SeqCst);
+            } else {
+                schedule.followers.push_back(caller.clone());
+                drop(schedule);
+                if !caller.is_woken.load(SeqCst) {
+                    thread::park();
+                }
+                lock(&self.schedule).followers.retain(|follower| !Arc::ptr_eq(follower, &caller));
             }
         }
     }
 
-    /// Drives until `is_done`. Gives the seat back unless the driver has finished.
-    fn drive(&self, mut seat: Box<Seat>, is_done: impl Fn() -> bool) -> Option<Box<Seat>> {
-        let has_work = || self.commanded.load(SeqCst) || self.reactor.is_notified();
+    /// Runs the event loop until `is_done`, or until the driver finishes.
+    fn lead(&self, event_loop: Box<EventLoop>, is_done: impl Fn() -> bool) {
+        let mut leader = Leader { pump: self, event_loop: None };
+        // If the driver finishes or panics, this is dropped first, which ends every call.
+        let mut event_loop = event_loop;
         loop {
-            if has_work() && !self.run_driver(&mut seat) {
-                return None;
+            if self.reactor.is_notified() {
+                self.reactor.begin_turn();
+                let cx = &mut Context::from_waker(&event_loop.waker);
+                if Pin::new(&mut event_loop.driver).poll(cx).is_ready() {
+                    return;
+                }
             }
             if is_done() {
-                return Some(seat);
+                return leader.event_loop = Some(event_loop);
             }
-            seat.poller.wait(&self.reactor, || has_work() || is_done());
+            event_loop.poller.wait(&self.reactor, || self.reactor.is_notified() || is_done());
         }
     }
 
-    /// Tells whether the driver goes on.
-    fn run_driver(&self, seat: &mut Seat) -> bool {
-        self.commanded.store(false, SeqCst);
-        self.reactor.begin_turn();
-        seat.driver.run(&mut Context::from_waker(&seat.transport), &seat.commands).is_pending()
-    }
-
-    fn leave(&self, seat: Option<Box<Seat>>, inline_writes: u8) {
-        let mut rota = lock(&self.rota);
-        (rota.finished, rota.inline_writes) = (seat.is_none(), inline_writes);
-        rota.seat = seat;
-        rota.turns += 1;
-        if rota.finished || std::mem::take(&mut rota.is_dormant) {
-            self.background.notify_one();
-        }
-        self.offer_seat(rota);
-    }
-
-    /// Gives an empty seat to a follower, or to the background thread if output is waiting.
-    fn offer_seat(&self, rota: MutexGuard<'_, Rota>) {
-        match (&rota.seat, rota.followers.front()) {
+    /// If there is no leader, has a follower lead, or the background thread if the driver has work.
+    fn find_leader(&self, schedule: MutexGuard<'_, Schedule>) {
+        match (&schedule.event_loop, schedule.followers.front()) {
             (Some(_), Some(next)) => next.thread.unpark(),
-            (Some(_), None) if self.commanded.load(SeqCst) => self.summon(rota),
+            (Some(_), None) if schedule.callers == 0 && self.reactor.is_notified() => {
+                self.call_background(schedule);
+            }
             _ => {}
         }
     }
 
-    fn summon(&self, mut rota: MutexGuard<'_, Rota>) {
-        rota.is_summoned = true;
-        drop(rota);
+    fn call_background(&self, mut schedule: MutexGuard<'_, Schedule>) {
+        schedule.is_background_needed = true;
+        drop(schedule);
         self.background.notify_one();
     }
 
-    /// The background thread's whole life.
+    /// All that the background thread does.
     fn stand_by(&self) {
-        let mut rota = lock(&self.rota);
-        while !rota.finished {
-            let (turns, mut is_neglected) = (rota.turns, false);
-            if !rota.is_summoned {
-                let (guard, wait) = self
-                    .background
-                    .wait_timeout(rota, GRACE)
-                    .unwrap_or_else(PoisonError::into_inner);
-                rota = guard;
-                is_neglected = wait.timed_out() && rota.turns == turns;
+        let mut schedule = lock(&self.schedule);
+        while !schedule.is_finished {
+            let (terms, mut is_neglected) = (schedule.terms, false);
+            if !schedule.is_background_needed {
+                let waited = self.background.wait_timeout(schedule, GRACE);
+                let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+                schedule = guard;
+                is_neglected = wait.timed_out() && schedule.terms == terms;
             }
-            let is_needed = std::mem::take(&mut rota.is_summoned) || is_neglected;
-            if let Some(seat) = rota.seat.take_if(|_| is_needed) {
-                drop(rota);
-                let seat = self.drive(seat, || !lock(&self.rota).followers.is_empty());
-                self.leave(seat, 0);
-                rota = lock(&self.rota);
-            } else if is_neglected && !rota.finished {
-                // One call has been driving all this while, and will say when it stops.
-                rota.is_dormant = true;
-                rota = self.background.wait(rota).unwrap_or_else(PoisonError::into_inner);
+            let is_needed = std::mem::take(&mut schedule.is_background_needed) || is_neglected;
+            if let Some(event_loop) = schedule.event_loop.take_if(|_| is_needed) {
+                drop(schedule);
+                self.lead(event_loop, || !lock(&self.schedule).followers.is_empty());
+                schedule = lock(&self.schedule);
+            } else if is_neglected && !schedule.is_finished {
+                // One call has been leading all this while, and will say when it steps down.
+                schedule.is_background_asleep = true;
+                schedule = self.background.wait(schedule).unwrap_or_else(PoisonError::into_inner);
             }
         }
+    }
+}
+
+/// Steps down when it is dropped. With no event loop to give back, the driver has finished.
+struct Leader<'a> {
+    pump: &'a Pump,
+    event_loop: Option<Box<EventLoop>>,
+}
+
+impl Drop for Leader<'_> {
+    fn drop(&mut self) {
+        let mut schedule = lock(&self.pump.schedule);
+        schedule.is_finished = self.event_loop.is_none();
+        schedule.event_loop = self.event_loop.take();
+        schedule.terms += 1;
+        if schedule.is_finished || std::mem::take(&mut schedule.is_background_asleep) {
+            self.pump.background.notify_one();
+        }
+        self.pump.find_leader(schedule);
+    }
+}
+
+/// A caller on its way out of `block_on`, which may have been the one expected to lead.
+struct Leaving<'a>(&'a Pump);
+
+impl Drop for Leaving<'_> {
+    fn drop(&mut self) {
+        let mut schedule = lock(&self.0.schedule);
+        schedule.callers -= 1;
+        self.0.find_leader(schedule);
     }
 }

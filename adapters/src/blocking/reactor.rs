@@ -4,10 +4,8 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_io::{AsyncRead, AsyncWrite};
@@ -15,8 +13,10 @@ use mio::event::Source;
 use mio::net::TcpStream;
 use mio::{Interest, Token};
 
-use crate::engine::lock;
-use crate::{BoxFuture, Runtime, Socket};
+use crate::engine::sync::atomic::AtomicBool;
+use crate::engine::sync::atomic::Ordering::SeqCst;
+use crate::engine::sync::{Mutex, lock};
+use crate::{BoxFuture, Socket};
 
 const SOCKET: Token = Token(0);
 const INTERRUPT: Token = Token(1);
@@ -31,6 +31,7 @@ pub(super) struct Reactor {
     hung_up: AtomicBool,
     /// The earliest deadline that the driver's last turn waited for.
     deadline: Mutex<Option<Instant>>,
+    /// The driver has something to do.
     notified: AtomicBool,
     sleeping: AtomicBool,
 }
@@ -38,18 +39,6 @@ pub(super) struct Reactor {
 pub(super) struct Poller {
     poll: mio::Poll,
     events: mio::Events,
-}
-
-/// The waker for a caller's own stream, and for a name lookup.
-impl Wake for Reactor {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.notified.store(true, SeqCst);
-        self.interrupt();
-    }
 }
 
 impl Reactor {
@@ -62,7 +51,7 @@ impl Reactor {
             writable: true.into(),
             hung_up: false.into(),
             deadline: Mutex::new(None),
-            notified: false.into(),
+            notified: true.into(),
             sleeping: false.into(),
         };
         Ok((reactor.into(), Poller { poll, events: mio::Events::with_capacity(4) }))
@@ -74,6 +63,10 @@ impl Reactor {
             // It fails only if a wake-up is pending already.
             let _ = self.waker.wake();
         }
+    }
+
+    pub(super) fn notify(&self) {
+        self.notified.store(true, SeqCst);
     }
 
     pub(super) fn is_notified(&self) -> bool {
@@ -115,15 +108,16 @@ impl Poller {
             reactor.readable.fetch_or(event.is_readable() || hung_up, SeqCst);
             reactor.writable.fetch_or(event.is_writable() || hung_up, SeqCst);
         }
-        reactor.notified.store(true, SeqCst);
+        let is_due = deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if is_due || self.events.iter().any(|event| event.token() == SOCKET) {
+            reactor.notify();
+        }
     }
 }
 
-pub(super) struct Mio(pub(super) Arc<Reactor>);
-
-impl Runtime for Mio {
-    fn sleep_until(&self, deadline: Instant) -> BoxFuture<()> {
-        let reactor = self.0.clone();
+impl Reactor {
+    pub(super) fn sleep_until(self: &Arc<Self>, deadline: Instant) -> BoxFuture<()> {
+        let reactor = self.clone();
         Box::pin(poll_fn(move |_| {
             if Instant::now() >= deadline {
                 return Poll::Ready(());
@@ -134,8 +128,11 @@ impl Runtime for Mio {
         }))
     }
 
-    fn connect(&self, address: SocketAddr) -> BoxFuture<io::Result<Box<dyn Socket>>> {
-        let reactor = self.0.clone();
+    pub(super) fn connect(
+        self: &Arc<Self>,
+        address: SocketAddr,
+    ) -> BoxFuture<io::Result<Box<dyn Socket>>> {
+        let reactor = self.clone();
         Box::pin(async move {
             let stream = reactor.register(TcpStream::connect(address)?)?;
             let socket = &stream.socket;

@@ -1,15 +1,13 @@
 //! A channel's handle: its life, and its requests. Publishing and consuming have their own files.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use amqp_sansio::method::*;
-use amqp_sansio::{ChannelId, Fault, RequestId, Text};
+use amqp_sansio::session::{self, Session};
+use amqp_sansio::{ChannelId, Fault, Text};
 
-use super::state::{Answer, Call, ChannelState, State};
-use super::{Connection, ConsumerEnd, Shared, connection};
-use crate::engine::{Step, Topic};
+use super::{Connection, Shared};
 use crate::{Error, Result};
 
 /// A channel of a [`Connection`]. Clones share it, and can be used from any number of tasks.
@@ -18,19 +16,28 @@ use crate::{Error, Result};
 /// fails with that reason. Its consumers, deliveries and confirmations keep a channel alive; when
 /// the last of all is dropped, it is closed.
 #[derive(Clone)]
-pub struct Channel(pub(super) Arc<Handle>);
+pub struct Channel(Arc<OpenChannel>);
 
-pub(super) struct Handle {
-    pub(super) id: ChannelId,
-    pub(super) shared: Arc<Shared>,
-    pub(super) call_timeout: Duration,
-    pub(super) end: Arc<OnceLock<Error>>,
+/// Keeps the channel open.
+struct OpenChannel {
+    id: ChannelId,
+    shared: Arc<Shared>,
+    known: Arc<KnownChannel>,
     connection: Connection,
 }
 
-impl Drop for Handle {
+impl Drop for OpenChannel {
     fn drop(&mut self) {
-        self.shared.with(|state| state.release_channel(self.id));
+        self.shared.session(|session| session.close_channel(self.id));
+    }
+}
+
+/// Keeps the session from forgetting why the channel has ended.
+struct KnownChannel(Arc<Shared>, ChannelId);
+
+impl Drop for KnownChannel {
+    fn drop(&mut self) {
+        self.0.session(|session| session.release_channel(self.1));
     }
 }
 
@@ -59,50 +66,21 @@ impl fmt::Display for Queue {
 }
 
 impl Channel {
-    pub(super) async fn open(connection: &Connection, confirms: bool) -> Result<Self> {
-        connection.opened().await?;
-        let connection::Handle { shared, call_timeout } = &*connection.0;
-        let end = Arc::<OnceLock<Error>>::default();
-        let id = connection
-            .0
-            .when_open(|state| {
-                let id = state.command(ChannelId::CONNECTION, |core| core.open_channel())?;
-                let closing = state.closing.is_some();
-                state
-                    .channels
-                    .insert(id, ChannelState { end: end.clone(), closing, ..Default::default() });
-                Ok(id)
-            })
-            .await?;
-        let (shared, connection) = (shared.clone(), connection.clone());
+    pub(super) async fn open(
+        connection: &Connection,
+        open: impl FnMut(&mut Session) -> session::Result<ChannelId>,
+    ) -> Result<Self> {
+        let id = connection.call(open).await?;
+        let (shared, known) =
+            (connection.shared().clone(), KnownChannel(connection.shared().clone(), id).into());
         let channel =
-            Self(Arc::new(Handle { id, shared, call_timeout: *call_timeout, end, connection }));
-        if confirms {
-            channel.call(ConfirmSelect::default()).await?;
-        }
-        channel.until("the channel to open", |state| state.opened).await.map(|()| channel)
+            Self(Arc::new(OpenChannel { id, shared, known, connection: connection.clone() }));
+        connection.call(|session| session.poll_channel_opened(id)).await.map(|()| channel)
     }
 
+    #[inline]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.shared
-    }
-
-    /// Waits until `is_done`, and fails if the channel ends first.
-    pub(super) async fn until(
-        &self,
-        what: &'static str,
-        mut is_done: impl FnMut(&mut ChannelState) -> bool,
-    ) -> Result<()> {
-        let id = self.id();
-        let step = |state: &mut State| match state.channel(id).map(&mut is_done) {
-            Ok(false) => self
-                .0
-                .end
-                .get()
-                .map_or(Step::Wait(Topic::Channel(id)), |end| Step::Done(Err(end.clone()))),
-            done => Step::Done(done.map(drop)),
-        };
-        self.shared().wait((self.0.call_timeout, what), step).await
     }
 
     /// The channel's id.
@@ -129,28 +107,24 @@ impl Channel {
     /// Cancel-safe, as are all the calls that follow: the request may still take effect, and its
     /// reply is discarded.
     pub async fn call<'m>(&self, method: impl Into<Method<'m>>) -> Result<Method<'static>> {
-        match request(&self.connection().0, self.id(), reject_if_owned(method.into())?).await? {
-            Answer::Reply(reply) => Ok(reply),
-            Answer::Fetched(..) => Err(unexpected(MethodKind::BasicGetOk)),
-        }
+        let method = method.into();
+        let send = |session: &mut Session| session.request(self.id(), method.clone());
+        self.connection().request(send, Session::poll_reply).await
     }
 
     /// Sends a method without waiting: a no-wait request, or an ack or nack with `multiple`. If the
     /// broker refuses it, the channel closes. During an outage it fails with [`Error::Recovering`].
     pub fn send<'m>(&self, method: impl Into<Method<'m>>) -> Result<()> {
-        let (id, method) = (self.id(), reject_if_owned(method.into())?);
-        self.shared().with(|state| {
-            state.command(id, |core| core.send(id, method.clone()))?;
-            state.note(id, &method);
-            Ok(())
-        })
+        let method = method.into();
+        Ok(self.shared().command(|machine| machine.session.send(self.id(), method))?)
     }
 
     async fn call_for<'m, R: TryFrom<Method<'static>, Error = MethodKind>>(
         &self,
         method: impl Into<Method<'m>>,
     ) -> Result<R> {
-        R::try_from(self.call(method).await?).map_err(unexpected)
+        R::try_from(self.call(method).await?)
+            .map_err(|kind| Error::Misuse(Fault::UnexpectedMethod(kind)))
     }
 
     /// Makes an exchange, or checks that an equivalent one exists. Cancel-safe.
@@ -262,25 +236,16 @@ impl Channel {
     /// Opens a new channel with this one's confirm mode, transaction mode and prefetch, such as after
     /// the broker has closed this one. Consumers are not carried over. Cancel-safe.
     pub async fn reopen(&self) -> Result<Self> {
-        let settings =
-            |state: &mut ChannelState| (state.confirmed, state.transactional, state.prefetch);
-        let (confirmed, transactional, prefetch) =
-            self.shared().with(|state| state.channel(self.id()).map(settings))?;
-        let channel = Self::open(self.connection(), confirmed).await?;
-        if transactional {
-            channel.begin_transaction().await?;
-        }
-        if let Some(count) = prefetch {
-            channel.set_prefetch(count).await?;
-        }
-        Ok(channel)
+        Self::open(self.connection(), |session| {
+            session.open_channel_with(session.channel_settings(self.id()))
+        })
+        .await
     }
 
     /// The same as [`Connection::flush`], but it also tells if a lost connection has taken messages
     /// of this channel with it. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
-        self.shared().with(|state| state.core.check_interruption(self.id()))?;
-        self.connection().flush().await
+        self.connection().flush_for(self.id()).await
     }
 
     /// Waits for the confirms that are still due, and closes the channel for all its handles.
@@ -288,23 +253,21 @@ impl Channel {
     /// It fails if publishes failed that nobody has been told of, or if the channel had failed.
     /// Cancel-safe: once begun, the close goes on.
     pub async fn close(&self) -> Result<()> {
-        self.shared().with(|state| state.close_channel(self.id()));
-        self.until("the channel to close", |state| state.end.get().is_some()).await?;
-        self.report_failures()
+        self.shared().session(|session| session.close_channel(self.id()));
+        self.connection().call(|session| session.poll_channel_closed(self.id())).await
     }
 
     /// Completes when the channel has ended, with the reason, as [`Connection::closed`] does.
     ///
     /// The future does not keep the channel alive. Cancel-safe.
     pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
-        let end = self.0.end.clone();
-        self.shared().ended(self.id(), move |_| end.get().cloned())
+        let known = self.0.known.clone();
+        async move { known.0.ended(known.1).await }
     }
 
     /// Whether the channel is open and no close has begun.
     pub fn is_open(&self) -> bool {
-        self.0.end.get().is_none()
-            && self.shared().with(|state| state.channel(self.id()).is_ok_and(|c| !c.closing))
+        self.shared().session(|session| session.is_channel_open(self.id()))
     }
 }
 
@@ -312,87 +275,4 @@ impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Channel").field(&self.id()).finish()
     }
-}
-
-pub(super) fn unexpected(kind: MethodKind) -> Error {
-    amqp_sansio::Error::Misuse(Fault::UnexpectedMethod(kind)).into()
-}
-
-/// Refuses the requests whose messages would have nobody to take them.
-fn reject_if_owned(method: Method<'_>) -> Result<Method<'_>> {
-    match method.kind() {
-        kind @ (MethodKind::BasicConsume | MethodKind::BasicGet) => Err(unexpected(kind)),
-        _ => Ok(method),
-    }
-}
-
-impl State {
-    /// Sends a request whose answer will be waited for.
-    pub(super) fn begin_call(
-        &mut self,
-        channel: ChannelId,
-        method: Method<'_>,
-        inbox: Option<u64>,
-    ) -> Result<RequestId> {
-        let request = self.command(channel, |core| core.request(channel, method.clone()))?;
-        self.note(channel, &method);
-        self.calls.insert(request, Call { is_awaited: true, inbox, answer: None });
-        Ok(request)
-    }
-
-    /// Keeps track of what a method that was just sent means for the handles.
-    fn note(&mut self, id: ChannelId, method: &Method<'_>) {
-        match (method, self.channels.get_mut(&id)) {
-            (Method::BasicQos(qos), Some(channel)) => channel.prefetch = Some(qos.prefetch_count),
-            (Method::ConfirmSelect(_), Some(channel)) => channel.confirmed = true,
-            (Method::TxSelect(_), Some(channel)) => channel.transactional = true,
-            (Method::BasicCancel(BasicCancel { consumer_tag, no_wait: true }), _) => {
-                self.end_consumer(id, consumer_tag, ConsumerEnd::Cancelled);
-            }
-            (Method::BasicCancel(cancel), Some(channel)) => {
-                if let Some(key) = channel.consumers.get(&cancel.consumer_tag[..]) {
-                    self.inboxes.note_cancel(*key);
-                }
-            }
-            (Method::BasicRecover(_) | Method::BasicRecoverAsync(_), _) => {
-                self.inboxes.forget_unsettled(Some(id))
-            }
-            _ => {}
-        }
-    }
-}
-
-pub(super) async fn request(
-    connection: &connection::Handle,
-    channel: ChannelId,
-    method: Method<'_>,
-) -> Result<Answer> {
-    let request =
-        connection.when_open(|state| state.begin_call(channel, method.clone(), None)).await?;
-    answer(connection, request).await
-}
-
-/// Must be polled right after `begin_call`, with no other wait between.
-pub(super) async fn answer(connection: &connection::Handle, request: RequestId) -> Result<Answer> {
-    /// Has the answer discarded if the caller stops waiting.
-    struct Awaited<'a>(&'a Shared, RequestId);
-
-    impl Drop for Awaited<'_> {
-        fn drop(&mut self) {
-            self.0.with(|state| state.abandon_call(self.1));
-        }
-    }
-
-    let _awaited = Awaited(&connection.shared, request);
-    let step =
-        |state: &mut State| match state.calls.get_mut(&request).and_then(|call| call.answer.take())
-        {
-            Some(answer) => {
-                state.calls.remove(&request);
-                Step::Done(answer)
-            }
-            None => Step::Wait(Topic::Reply(request)),
-        };
-    let what = request.kind().replies().first().map_or("a reply", |reply| reply.name());
-    connection.shared.wait((connection.call_timeout, what), step).await
 }

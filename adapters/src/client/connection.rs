@@ -3,14 +3,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use amqp_sansio::recovery::{Policy, RecoveringClient};
-use amqp_sansio::{ChannelId, Instant, Secret, Table, Text, Tuning};
+use amqp_sansio::method::ConnectionUpdateSecret;
+use amqp_sansio::recovery::{ChannelSettings, Policy};
+use amqp_sansio::session::{self, Level, Session};
+use amqp_sansio::{ChannelId, Instant, RequestId, Secret, Table, Text, Tuning};
 
-use super::channel::request;
-use super::recovery::ClientErrands;
-use super::state::State;
+use super::connector::{ClientConnector, endpoint};
+use super::machine::ClientMachine;
 use super::{Channel, Events, RpcClient, Shared};
-use crate::engine::{BoxStream, Dialler, Step, Topic, endpoint_name};
+use crate::engine::{BoxStream, Dialler, background};
 use crate::{Driver, Error, IntoOptions, Options, Result, Runtime, Stream};
 
 /// A connection to a broker. Clones share it, and can be used from any number of tasks.
@@ -20,17 +21,16 @@ use crate::{Driver, Error, IntoOptions, Options, Result, Runtime, Stream};
 /// Its channels, consumers and deliveries keep it alive. When the last of all is dropped, it sends
 /// what it has accepted and closes. Only [`close`](Self::close) tells how that went.
 #[derive(Clone)]
-pub struct Connection(pub(super) Arc<Handle>);
+pub struct Connection(Arc<OpenConnection>);
 
-pub(super) struct Handle {
-    pub(super) shared: Arc<Shared>,
-    pub(super) call_timeout: Duration,
+struct OpenConnection {
+    shared: Arc<Shared>,
+    call_timeout: Duration,
 }
 
-impl Drop for Handle {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
-        let now = self.shared.now();
-        self.shared.with(|state| state.close(now));
+        self.shared.with_driver(|machine, now| machine.session.close(now));
     }
 }
 
@@ -67,68 +67,87 @@ impl Connection {
         stream: Option<BoxStream>,
         options: Options,
     ) -> Result<(Self, Driver)> {
-        let Options { mut endpoints, mut policy, provider, tls, mut handles } = options;
+        let Options { mut endpoints, mut config, provider, tls, flushes_at_exit } = options;
         if stream.is_some() {
-            policy = Policy::off();
+            config.recovery = Policy::off();
             endpoints.truncate(1);
         }
-        for uri in &endpoints {
-            for name in &uri.unknown_parameters {
-                tracing::warn!(%name, "ignoring an unknown parameter of the URI");
-            }
-            handles.send_buffer = handles.send_buffer.min(uri.config.limits.max_output.max(1));
-            handles.confirm_window =
-                handles.confirm_window.min(uri.config.limits.max_outstanding.max(1));
+        for name in endpoints.iter().flat_map(|uri| &uri.unknown_parameters) {
+            let name = amqp_sansio::TextRef::from(name);
+            background::log(Level::Warn, format!("ignoring the URI's unknown parameter {name}"));
         }
-
-        // The core's handshake deadline runs from each dial, and so covers the dialling too.
-        let configs = endpoints.iter().map(|uri| uri.config.clone()).collect();
-        let core =
-            RecoveringClient::new(configs, policy, RandomState::new().hash_one(0), Instant::ZERO)?;
-        let shared = Shared::new(
-            State::new(core, handles, endpoints.iter().map(endpoint_name)),
-            runtime.clone(),
-        );
-        let dialler = Dialler { runtime, tls, runtime_gone: Arc::default() };
-        let runtime_gone = stream.is_none().then(|| dialler.runtime_gone.clone());
-        let errands = ClientErrands {
+        // The session's handshake deadline runs from each dial, and so covers the dialling too.
+        let seed = RandomState::new().hash_one(0);
+        let machine = ClientMachine {
+            session: Session::new(endpoints.iter().map(endpoint), config, seed, Instant::ZERO)?,
+            listeners: Default::default(),
+            dial_timeout: None,
+            challenge: None,
+            are_credentials_due: false,
+        };
+        let shared = Shared::new(machine, runtime.clone());
+        let flushes_at_exit = flushes_at_exit && stream.is_none() && runtime.allows_direct_io();
+        let connector = ClientConnector {
             shared: shared.clone(),
-            dialler,
+            dialler: Dialler { runtime, tls },
             endpoints,
             stream,
             provider,
-            asked: Instant::ZERO,
+            login: Default::default(),
         };
-        let driver = Driver::new(shared.clone(), errands, runtime_gone);
-        Ok((Self(Arc::new(Handle { shared, call_timeout: handles.call_timeout })), driver))
+        let driver = Driver::new(shared.clone(), connector, flushes_at_exit);
+        Ok((Self(Arc::new(OpenConnection { shared, call_timeout: config.call_timeout })), driver))
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.shared
     }
 
+    pub(super) fn call_timeout(&self) -> Duration {
+        self.0.call_timeout
+    }
+
+    /// Repeats a call on the session for as long as it is pending, up to the call timeout.
+    pub(super) fn call<T>(
+        &self,
+        call: impl FnMut(&mut Session) -> session::Result<T>,
+    ) -> impl Future<Output = Result<T>> {
+        self.shared().call(self.call_timeout(), call)
+    }
+
+    /// Sends a request with `send`, and waits until `poll` has its answer.
+    pub(super) async fn request<T>(
+        &self,
+        send: impl FnMut(&mut Session) -> session::Result<RequestId>,
+        poll: fn(&mut Session, RequestId) -> session::Result<T>,
+    ) -> Result<T> {
+        let request = self.call(send).await?;
+        let _abandon = self.shared().on_drop(|session| session.abandon_request(request));
+        self.call(|session| poll(session, request)).await
+    }
+
+    pub(super) async fn flush_for(&self, channel: ChannelId) -> Result<()> {
+        let mut flush = self.shared().session(|session| session.begin_flush(channel))?;
+        self.call(|session| session.poll_flush(&mut flush)).await
+    }
+
     /// Waits for the handshake, within the connect timeout. Cancel-safe.
     pub async fn opened(&self) -> Result<()> {
-        let step = |state: &mut State| match &state.ended {
-            Some(reason) => Step::Done(Err(reason.clone())),
-            None if state.opened => Step::Done(Ok(())),
-            None => Step::Wait(Topic::Connection),
-        };
-        self.shared().wait((Duration::MAX, ""), step).await
+        self.shared().call(Duration::MAX, Session::poll_opened).await
     }
 
     /// Opens a channel whose publishes the broker confirms.
     ///
     /// Cancel-safe: a channel that nobody gets is closed.
     pub async fn open_channel(&self) -> Result<Channel> {
-        Channel::open(self, true).await
+        Channel::open(self, Session::open_channel).await
     }
 
     /// Opens a channel with no confirms, for transactions or for messages that may be lost.
     ///
     /// Cancel-safe: a channel that nobody gets is closed.
     pub async fn open_channel_without_confirms(&self) -> Result<Channel> {
-        Channel::open(self, false).await
+        Channel::open(self, |session| session.open_channel_with(ChannelSettings::default())).await
     }
 
     /// Makes a client for request and reply, on a channel of its own. Cancel-safe.
@@ -138,16 +157,17 @@ impl Connection {
 
     /// Replaces the token that the connection logged in with. Cancel-safe.
     pub async fn update_secret(&self, secret: impl AsRef<[u8]>, reason: &str) -> Result<()> {
-        let update = amqp_sansio::method::ConnectionUpdateSecret {
+        let update = ConnectionUpdateSecret {
             new_secret: Secret::from(secret.as_ref().to_vec()),
             reason: reason.into(),
         };
-        request(&self.0, ChannelId::CONNECTION, update.into()).await.map(drop)
+        let send = |session: &mut Session| session.request(ChannelId::CONNECTION, update.clone());
+        self.request(send, Session::poll_reply).await.map(drop)
     }
 
     /// Waits until everything accepted so far has been handed to the operating system. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
-        self.shared().flush(self.0.call_timeout).await
+        self.flush_for(ChannelId::CONNECTION).await
     }
 
     /// Waits for the confirms that are still due, and closes the connection for all its handles.
@@ -155,10 +175,9 @@ impl Connection {
     /// It fails if publishes failed that nobody has been told of, if the connection had failed, or
     /// if there is no progress for the close timeout. Cancel-safe: once begun, the close goes on.
     pub async fn close(&self) -> Result<()> {
-        let (shared, now) = (self.shared(), self.shared().now());
-        shared.with(|state| state.close(now));
-        shared.finished().await?;
-        shared.with(State::close_outcome)
+        self.shared().with_driver(|machine, now| machine.session.close(now));
+        self.shared().stopped().await?;
+        Ok(self.shared().session(Session::poll_closed)?)
     }
 
     /// Completes when the connection has ended for good, with the reason. For a close, even an ordinary one,
@@ -166,7 +185,8 @@ impl Connection {
     ///
     /// The future does not keep the connection alive. Cancel-safe.
     pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
-        self.shared().closed()
+        let shared = self.shared().clone();
+        async move { shared.ended(ChannelId::CONNECTION).await }
     }
 
     /// Listens for blocks, returned messages and the steps of recovery, from now on.
@@ -176,23 +196,23 @@ impl Connection {
 
     /// Whether the connection is open: not being recovered, and with no close begun.
     pub fn is_open(&self) -> bool {
-        self.shared().with(|state| state.core.is_open() && state.closing.is_none())
+        self.shared().session(|session| session.is_open())
     }
 
     /// Why the broker is blocking publishers, while it is.
     pub fn blocked(&self) -> Option<Text<'static>> {
-        self.shared().with(|state| state.blocked().map(|reason| reason.into_owned()))
+        self.shared().session(|session| session.blocked().map(|reason| reason.into_owned()))
     }
 
     /// How the broker introduced itself: product, version, capabilities.
     pub fn server_properties(&self) -> Table<'static> {
         self.shared()
-            .with(|state| Table::from(state.core.connection().peer_properties()).into_owned())
+            .session(|session| Table::from(session.connection().peer_properties()).into_owned())
     }
 
     /// The limits that were agreed.
     pub fn tuning(&self) -> Tuning {
-        self.shared().with(|state| state.core.connection().tuning())
+        self.shared().session(|session| session.connection().tuning())
     }
 }
 

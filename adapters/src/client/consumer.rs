@@ -4,12 +4,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use amqp_sansio::method::*;
-use amqp_sansio::{ChannelId, RequestId, Table, Text, TextRef, client};
+use amqp_sansio::session::{self, ConsumerId, Session};
+use amqp_sansio::{Table, Text, TextRef, client};
 
-use super::channel::{answer, request};
-use super::state::{Answer, State};
 use super::{Channel, Delivery};
-use crate::engine::{Step, Ticket, Topic};
+use crate::engine::Ticket;
 use crate::{Error, Result};
 
 impl Channel {
@@ -32,26 +31,12 @@ impl Channel {
     /// Cancel-safe: a consumer that nobody gets is cancelled, and its deliveries are requeued.
     pub async fn consume<'m>(&self, queue: impl Into<BasicConsume<'m>>) -> Result<Consumer> {
         let consume = queue.into();
-        let tag = consume.consumer_tag.clone().into_owned();
-        let (key, request) = self
-            .connection()
-            .0
-            .when_open(|state| state.begin_consume(self.id(), consume.clone()))
-            .await?;
-        let mut consumer = Consumer {
-            channel: self.clone(),
-            key,
-            tag,
-            taken: VecDeque::new(),
-            ticket: Ticket::default(),
-            has_ended: false,
-        };
-        if let Some(request) = request
-            && let Answer::Reply(Method::BasicConsumeOk(ok)) =
-                answer(&self.connection().0, request).await?
-        {
-            consumer.tag = ok.consumer_tag;
-        }
+        let id =
+            self.connection().call(|session| session.consume(self.id(), consume.clone())).await?;
+        let (tag, taken, ticket) = Default::default();
+        let mut consumer = Consumer { channel: self.clone(), id, tag, taken, ticket };
+        let started = |session: &mut Session| session.poll_started(id).map(TextRef::into_owned);
+        consumer.tag = self.connection().call(started).await?;
         Ok(consumer)
     }
 
@@ -60,48 +45,10 @@ impl Channel {
     ///
     /// Cancel-safe: a message that nobody gets is requeued.
     pub async fn get<'m>(&self, queue: impl Into<BasicGet<'m>>) -> Result<Option<Delivery>> {
-        // With no_ack on the wire, a dropped future would lose the message. So it is acked here.
         let get = queue.into();
-        let no_ack = get.no_ack;
-        let Answer::Fetched(fetched, remaining) =
-            request(&self.connection().0, self.id(), get.no_ack(false).into()).await?
-        else {
-            return Ok(None);
-        };
-        if no_ack {
-            self.ack(fetched.tag)?;
-        }
-        let settler = (fetched.needs_ack && !no_ack).then_some(self);
-        Ok(Some(Delivery::new(fetched, Some(remaining), settler)))
-    }
-}
-
-impl State {
-    fn begin_consume(
-        &mut self,
-        id: ChannelId,
-        consume: BasicConsume<'_>,
-    ) -> Result<(u64, Option<RequestId>)> {
-        let default = self.settings.prefetch;
-        let prefetch = match self.channel(id)?.prefetch {
-            _ if consume.no_ack => 0,
-            Some(prefetch) => prefetch,
-            None if default == 0 => 0,
-            None => {
-                self.command(id, |core| core.request(id, BasicQos::new(default)))?;
-                *self.channel(id)?.prefetch.insert(default)
-            }
-        };
-        let key = self.hub.new_key();
-        if !consume.no_wait {
-            let request = self.begin_call(id, consume.into(), Some(key))?;
-            self.inboxes.create(key, id, prefetch, Some(request));
-            return Ok((key, Some(request)));
-        }
-        self.command(id, |core| core.send(id, consume.clone()))?;
-        self.inboxes.create(key, id, prefetch, None);
-        self.start_consumer(id, &consume.consumer_tag, key);
-        Ok((key, None))
+        let send = |session: &mut Session| session.get(self.id(), get.clone());
+        let fetched = self.connection().request(send, Session::poll_get).await?;
+        Ok(fetched.map(|(delivery, remaining)| Delivery::new(delivery, Some(remaining), self)))
     }
 }
 
@@ -124,11 +71,11 @@ pub enum ConsumerEnd {
 #[must_use = "a consumer is cancelled when it is dropped"]
 pub struct Consumer {
     channel: Channel,
-    key: u64,
+    id: ConsumerId,
     tag: Text<'static>,
+    /// Deliveries that need no ack are taken many at a time, to be had without the lock.
     taken: VecDeque<client::Delivery<'static>>,
     ticket: Ticket,
-    has_ended: bool,
 }
 
 impl Consumer {
@@ -151,37 +98,25 @@ impl Consumer {
     #[inline(always)]
     pub(crate) fn poll_recv(
         &mut self,
-        cx: &Context<'_>,
+        cx: &mut Context<'_>,
         timeout: Duration,
     ) -> Poll<Result<Option<Delivery>>> {
         if self.taken.is_empty() {
             ready!(self.poll_take(cx, timeout))?;
+        } else {
+            ready!(self.shared().poll_pace(cx));
         }
-        let needs_ack = self.taken.front().is_some_and(|delivery| delivery.needs_ack);
-        Poll::Ready(match self.taken.pop_front() {
-            Some(delivery) => {
-                Ok(Some(Delivery::new(delivery, None, needs_ack.then_some(&self.channel))))
-            }
-            None => self.report_end().map(|()| None),
+        let next = self.taken.pop_front();
+        Poll::Ready(Ok(next.map(|delivery| Delivery::new(delivery, None, &self.channel))))
+    }
+
+    fn poll_take(&mut self, cx: &mut Context<'_>, timeout: Duration) -> Poll<Result<()>> {
+        self.channel.shared().poll(&mut self.ticket, cx, timeout, |machine| {
+            Ok(machine.session.take_deliveries(self.id, &mut self.taken)?)
         })
     }
 
-    fn poll_take(&mut self, cx: &Context<'_>, timeout: Duration) -> Poll<Result<()>> {
-        let step = |state: &mut State| state.take_deliveries(self.key, &mut self.taken);
-        self.channel.shared().poll(&mut self.ticket, cx.waker(), (timeout, "a delivery"), step)
-    }
-
-    #[cold]
-    fn report_end(&mut self) -> Result<()> {
-        match self.end_reason().filter(|_| !std::mem::replace(&mut self.has_ended, true)) {
-            Some(ConsumerEnd::CancelledByBroker) => Err(Error::ConsumerCancelled),
-            Some(ConsumerEnd::Closed(reason)) if !reason.is_normal_close_by(Side::Client) => {
-                Err(reason)
-            }
-            _ => Ok(()),
-        }
-    }
-
+    #[inline]
     pub(crate) fn shared(&self) -> &super::Shared {
         self.channel.shared()
     }
@@ -189,27 +124,22 @@ impl Consumer {
     /// Has the broker stop delivering. Deliveries that have arrived can still be received and
     /// settled. Cancel-safe: once begun, the cancel goes on.
     pub async fn cancel(&self) -> Result<()> {
-        let (key, shared) = (self.key, self.channel.shared());
-        shared.with(|state| state.cancel_consumer(key))?;
-        let step = |state: &mut State| match state.inboxes.end_of(key) {
-            Some(_) => Step::Done(Ok(())),
-            None => Step::Wait(Topic::Cancel(key)),
-        };
-        shared.wait((self.channel.0.call_timeout, "basic.cancel-ok"), step).await
+        self.channel.connection().call(|session| session.cancel(self.id)).await
     }
 
     /// Replaces the arguments with which the consumer is restored after a lost connection. A stream
     /// consumer needs none: it resumes after the last offset that arrived.
     pub fn set_recovery_arguments(&self, arguments: Table<'_>) -> Result<()> {
-        let id = self.channel.id();
-        self.shared().with(|state| {
-            state.command(id, |core| core.set_recovery_arguments(id, &self.tag, arguments))
-        })
+        Ok(self.shared().session(|session| session.set_recovery_arguments(self.id, arguments))?)
     }
 
     /// Why the consumer has ended, if it has. It may still have deliveries to give.
     pub fn end_reason(&self) -> Option<ConsumerEnd> {
-        self.channel.shared().with(|state| state.inboxes.end_of(self.key).cloned())
+        Some(match self.shared().session(|session| session.consumer_end(self.id).cloned())? {
+            session::ConsumerEnd::Cancelled => ConsumerEnd::Cancelled,
+            session::ConsumerEnd::CancelledByBroker => ConsumerEnd::CancelledByBroker,
+            session::ConsumerEnd::Closed(reason) => ConsumerEnd::Closed(reason.into()),
+        })
     }
 
     /// The consumer's name on its channel.
@@ -257,10 +187,8 @@ impl futures_core::Stream for Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.channel.shared().with(|state| {
-            state.hub.leave(&mut self.ticket);
-            state.drop_consumer(self.key, self.taken.len());
-        });
+        self.channel.shared().leave(&mut self.ticket);
+        self.shared().session(|session| session.release_consumer(self.id, self.taken.len()));
     }
 }
 

@@ -1,12 +1,11 @@
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use amqp_sansio::Error::Misuse;
 use amqp_sansio::method::BasicDeliver;
-use amqp_sansio::{ChannelId, Content, DeliveryTag, Fault, Message, TextRef, Verdict, client};
+use amqp_sansio::{ChannelId, Content, DeliveryTag, Message, TextRef, Verdict, client};
 
 use super::Channel;
-use crate::{Error, Result};
+use crate::{Error, Result, Settled};
 
 impl Channel {
     /// Acks a delivery by its tag, as [`Delivery::ack`] does.
@@ -21,30 +20,8 @@ impl Channel {
         if tag.channel != self.id() {
             return Err(Error::NotSettleable);
         }
-        self.shared().with(|state| {
-            let before = state.core.connection().buffered();
-            let settled = state.core.settle(tag, verdict);
-            state.hub.note_unhurried(before, state.core.connection().buffered());
-            match settled {
-                Ok(()) => Ok(Settled::Sent),
-                Err(Misuse(Fault::StaleDelivery)) => Ok(Settled::Stale),
-                Err(Misuse(Fault::UnknownDeliveryTag(_))) => Err(Error::NotSettleable),
-                Err(error) => Err(state.explain_on(tag.channel, error)),
-            }
-        })
+        Ok(self.shared().acknowledge(|machine| machine.session.settle(tag, verdict))?)
     }
-}
-
-/// What became of an ack, a nack or a reject.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Settled {
-    /// It is on its way to the broker, or the consumer needs none.
-    Sent,
-    /// The delivery came on a connection that has since been lost, so nothing was sent, and the
-    /// broker delivers the message again, unless it is a stream's. This is no error, so that a
-    /// consumer's loop outlives it.
-    Stale,
 }
 
 /// A message from a queue. It has all the methods of a [`Message`], and can be settled from any
@@ -86,9 +63,10 @@ impl Delivery {
     pub(super) fn new(
         inner: client::Delivery<'static>,
         remaining: Option<u32>,
-        settler: Option<&Channel>,
+        channel: &Channel,
     ) -> Self {
-        let settler = settler.cloned().map_or(Settler::None, Settler::Channel);
+        let settler =
+            if inner.needs_ack { Settler::Channel(channel.clone()) } else { Settler::None };
         Self { inner, remaining, settler }
     }
 
@@ -129,12 +107,12 @@ impl Delivery {
     /// counts toward a quorum queue's delivery limit, which from RabbitMQ 4.3 on a nack does not.
     #[doc(alias = "nack")]
     pub fn requeue(&self) -> Result<Settled> {
-        self.settle(Verdict::Reject { requeue: true })
+        self.settle(Verdict::REQUEUE)
     }
 
     /// Refuses the message for good (`basic.reject`). The broker dead-letters or drops it.
     pub fn reject(&self) -> Result<Settled> {
-        self.settle(Verdict::Reject { requeue: false })
+        self.settle(Verdict::REJECT)
     }
 
     /// Acks, nacks or rejects.

@@ -1,5 +1,4 @@
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -7,11 +6,11 @@ use std::time::Duration;
 
 use amqp_sansio::Text;
 use amqp_sansio::client::Returned;
+use amqp_sansio::session::{self, Notice};
 use rustc_hash::FxHashMap;
 
 use super::Shared;
-use super::state::State;
-use crate::engine::{Hub, Step, Ticket, Topic};
+use crate::engine::{NotDone, Ticket, Topic};
 use crate::{Entity, Error, Result};
 
 /// What a listener may leave unread, in bytes, before its oldest events are dropped.
@@ -67,6 +66,28 @@ pub enum ConnectionEvent {
 }
 
 impl ConnectionEvent {
+    fn of(notice: Notice) -> Option<Self> {
+        Some(match notice {
+            Notice::Blocked(reason) => Self::Blocked(reason),
+            Notice::Unblocked => Self::Unblocked,
+            Notice::Returned(returned) => Self::Returned(returned.into()),
+            Notice::Lost(cause) => Self::Lost(cause.into()),
+            Notice::Connecting { endpoint, attempt } => {
+                Self::Reconnecting { endpoint: endpoint.into(), attempt }
+            }
+            Notice::AttemptFailed { endpoint, cause } => {
+                Self::AttemptFailed { endpoint: endpoint.into(), cause: cause.into() }
+            }
+            Notice::QueueRenamed { old, new } => Self::QueueRenamed { old, new },
+            Notice::NotRestored { entity, cause } => {
+                Self::NotRestored { entity, cause: cause.into() }
+            }
+            Notice::Recovered => Self::Recovered,
+            Notice::GaveUp => Self::GaveUp,
+            _ => return None,
+        })
+    }
+
     fn weight(&self) -> usize {
         512 + if let Self::Returned(returned) = self { returned.size() } else { 0 }
     }
@@ -88,43 +109,30 @@ impl Listener {
 #[derive(Default)]
 pub(super) struct Listeners {
     by_key: FxHashMap<u64, Listener>,
-    /// A `Blocked` still lacks its `Unblocked`, which a lost connection will never send.
-    pub(super) were_told_of_block: bool,
+    last_key: u64,
+    has_ended: bool,
 }
 
 impl Listeners {
-    /// Tells whether anybody is listening.
-    pub(super) fn publish(&mut self, event: ConnectionEvent, hub: &mut Hub) -> bool {
-        match event {
-            ConnectionEvent::Blocked(_) => self.were_told_of_block = true,
-            ConnectionEvent::Unblocked => self.were_told_of_block = false,
-            _ => {}
-        }
-        for (key, listener) in &mut self.by_key {
+    pub(super) fn publish(&mut self, notice: Notice) {
+        self.has_ended |= matches!(notice, Notice::Ended(_));
+        let Some(event) = ConnectionEvent::of(notice) else { return };
+        for listener in self.by_key.values_mut() {
             while listener.weight > CAPACITY && listener.pop().is_some() {
                 listener.missed += 1;
             }
             listener.weight += event.weight();
             listener.events.push_back(event.clone());
-            hub.wake(Topic::Inbox(*key));
         }
-        !self.by_key.is_empty()
     }
-}
 
-impl State {
-    fn next_event(&mut self, key: u64) -> Step<Option<ConnectionEvent>> {
-        let next = self.listeners.by_key.get_mut(&key).and_then(|listener| {
-            match std::mem::take(&mut listener.missed) {
-                0 => listener.pop(),
-                missed => Some(ConnectionEvent::Missed(missed)),
-            }
-        });
-        if next.is_none() && self.ended.is_none() {
-            Step::Wait(Topic::Inbox(key))
-        } else {
-            Step::Done(Ok(next))
-        }
+    fn next(&mut self, key: u64) -> Result<Option<ConnectionEvent>, NotDone<session::Topic>> {
+        let listener = self.by_key.entry(key).or_default();
+        let next = match std::mem::take(&mut listener.missed) {
+            0 => listener.pop(),
+            missed => Some(ConnectionEvent::Missed(missed)),
+        };
+        if next.is_some() || self.has_ended { Ok(next) } else { Err(NotDone::Wait(Topic::Event)) }
     }
 }
 
@@ -139,23 +147,24 @@ pub struct Events {
 
 impl Events {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        let key = shared.with(|state| {
-            let key = state.hub.new_key();
-            state.listeners.by_key.insert(key, Listener::default());
-            key
+        let key = shared.with(|machine| {
+            machine.session.set_returns_heard(true);
+            machine.listeners.last_key += 1;
+            machine.listeners.by_key.insert(machine.listeners.last_key, Listener::default());
+            machine.listeners.last_key
         });
         Self { shared, key, ticket: Ticket::default() }
     }
 
     /// Waits for the next event. Gives `None` once the connection has ended. Cancel-safe.
     pub async fn recv(&mut self) -> Option<ConnectionEvent> {
-        poll_fn(|cx| futures_core::Stream::poll_next(Pin::new(&mut *self), cx)).await
+        self.recv_timeout(Duration::MAX).await.ok().flatten()
     }
 
     /// Like [`recv`](Self::recv), but fails with [`Error::Timeout`](crate::Error::Timeout) if nothing
     /// comes in time. Cancel-safe.
     pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<ConnectionEvent>> {
-        self.shared.wait((timeout, "an event"), |state| state.next_event(self.key)).await
+        self.shared.wait(timeout, |machine| machine.listeners.next(self.key)).await
     }
 }
 
@@ -165,16 +174,18 @@ impl futures_core::Stream for Events {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<ConnectionEvent>> {
         let Self { shared, key, ticket } = self.get_mut();
         shared
-            .poll(ticket, cx.waker(), (Duration::MAX, ""), |state| state.next_event(*key))
+            .poll(ticket, cx, Duration::MAX, |machine| machine.listeners.next(*key))
             .map(|next| next.ok().flatten())
     }
 }
 
 impl Drop for Events {
     fn drop(&mut self) {
-        self.shared.with(|state| {
-            state.hub.leave(&mut self.ticket);
-            state.listeners.by_key.remove(&self.key)
+        self.shared.leave(&mut self.ticket);
+        self.shared.with(|machine| {
+            let unread = machine.listeners.by_key.remove(&self.key);
+            machine.session.set_returns_heard(!machine.listeners.by_key.is_empty());
+            unread
         });
     }
 }

@@ -1,26 +1,62 @@
-//! The client's handles, and the state that they share.
+//! The client's handles. Each call locks the [`Session`], calls it, and waits if it says so.
 
 mod channel;
-mod confirms;
 mod connection;
+mod connector;
 mod consumer;
 mod delivery;
-mod dispatch;
 mod events;
-mod inbox;
+mod machine;
 mod publish;
-mod recovery;
 mod rpc;
-mod state;
 
 pub use channel::{Channel, Queue};
 pub use connection::Connection;
 pub use consumer::{Consumer, ConsumerEnd};
-pub use delivery::{Delivery, Settled, SettlementProbe};
+pub use delivery::{Delivery, SettlementProbe};
 pub use events::{ConnectionEvent, Events};
 pub use publish::Confirmation;
 pub use rpc::RpcClient;
 
-pub(crate) use recovery::{BoxError, Provider};
+pub(crate) use connector::{BoxError, Provider};
 
-pub(crate) type Shared = crate::engine::Shared<state::State>;
+use std::time::Duration;
+
+use amqp_sansio::session::{self, Session};
+
+pub(crate) type Shared = crate::engine::Shared<machine::ClientMachine>;
+
+impl Shared {
+    #[inline(always)]
+    fn session<T>(&self, work: impl FnOnce(&mut Session) -> T) -> T {
+        self.with(|machine| work(&mut machine.session))
+    }
+
+    /// Repeats a call on the session for as long as it is pending, up to `timeout`.
+    #[inline]
+    fn call<T>(
+        &self,
+        timeout: Duration,
+        mut call: impl FnMut(&mut Session) -> session::Result<T>,
+    ) -> impl Future<Output = crate::Result<T>> {
+        self.wait(timeout, move |machine| Ok(call(&mut machine.session)?))
+    }
+
+    async fn ended(&self, channel: amqp_sansio::ChannelId) -> crate::Error {
+        let ended = self.call(Duration::MAX, |session| session.poll_ended(channel)).await;
+        ended.map_or_else(|error| error, Into::into)
+    }
+
+    /// Has `undo` run on the session when the result is dropped.
+    fn on_drop<F: FnMut(&mut Session)>(&self, undo: F) -> OnDrop<'_, F> {
+        OnDrop(self, undo)
+    }
+}
+
+struct OnDrop<'a, F: FnMut(&mut Session)>(&'a Shared, F);
+
+impl<F: FnMut(&mut Session)> Drop for OnDrop<'_, F> {
+    fn drop(&mut self) {
+        self.0.session(&mut self.1);
+    }
+}

@@ -3,15 +3,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use amqp_sansio::method::BasicPublish;
-use amqp_sansio::{ChannelId, CloseReason, Content, Message, Properties, Side};
+use amqp_sansio::{Content, Message, Properties, PublishId};
 
 use super::Channel;
-use super::state::State;
-use crate::engine::{Step, Ticket, Topic};
+use crate::engine::Ticket;
+use crate::engine::background::guard_body;
 use crate::{Error, Result};
-
-/// What a publish that times out was waiting for.
-pub(super) const ROOM: &str = "room to publish";
 
 impl Channel {
     /// Waits for room, takes the whole message, and gives its [`Confirmation`].
@@ -79,19 +76,27 @@ impl Channel {
         method: M,
         content: Content<'c>,
     ) -> Publishing<'_, 'c, R, M> {
+        let content = guard_body(content);
         Publishing { channel: self, route: Some(route), method, content, ticket: Ticket::default() }
     }
 
     fn poll_publish(
         &self,
-        cx: &Context<'_>,
+        cx: &mut Context<'_>,
         ticket: &mut Ticket,
         method: &BasicPublish<'_>,
-        content: &mut Content<'_>,
+        content: &Content<'_>,
     ) -> Poll<Result<Option<NonZeroU64>>> {
-        let step = |state: &mut State| state.try_publish(self.id(), method, content);
-        let published = self.shared().poll(ticket, cx.waker(), (self.0.call_timeout, ROOM), step);
-        published.map_err(|error| self.blame_block(error))
+        self.shared().poll(
+            ticket,
+            cx,
+            self.connection().call_timeout(),
+            #[inline(always)]
+            |machine| {
+                let publish = machine.session.publish(self.id(), method, content)?;
+                Ok(publish.and_then(|publish| NonZeroU64::new(publish.number)))
+            },
+        )
     }
 
     /// Answers a message that has a `reply_to`, with its correlation id. Cancel-safe.
@@ -112,42 +117,8 @@ impl Channel {
     /// [`Error::PublishesFailed`] if any failed that no confirmation and no earlier call has
     /// reported, and with its reason if the channel has failed. Cancel-safe.
     pub async fn wait_for_confirms(&self) -> Result<()> {
-        let mut last = None;
-        let is_done = |state: &mut super::state::ChannelState| {
-            state.confirms.is_settled_through(*last.get_or_insert(state.confirms.last()))
-        };
-        self.until("confirms", is_done).await.map_err(|error| self.blame_block(error))?;
-        self.report_failures()?;
-        Ok(self.shared().with(|state| state.core.check_interruption(self.id()))?)
-    }
-
-    fn unwatch(self, number: u64, ticket: &mut Ticket) {
-        self.shared().with(|state| {
-            state.hub.leave(ticket);
-            state.channels.get_mut(&self.id()).map(|state| state.confirms.unwatch(number))
-        });
-    }
-
-    pub(super) fn report_failures(&self) -> Result<()> {
-        self.shared()
-            .with(|state| state.channel(self.id())?.confirms.take_failures().into_result())?;
-        self.0
-            .end
-            .get()
-            .filter(|end| !end.is_normal_close_by(Side::Client))
-            .cloned()
-            .map_or(Ok(()), Err)
-    }
-
-    #[cold]
-    pub(super) fn blame_block(&self, error: Error) -> Error {
-        match (&error, self.connection().blocked()) {
-            (Error::Timeout(_), Some(reason)) => Error::Blocked(reason.into()),
-            (Error::Timeout(_), None) if self.shared().with(|state| state.core.is_recovering()) => {
-                Error::Timeout(super::recovery::RECOVERY)
-            }
-            _ => error,
-        }
+        let last = self.shared().session(|session| session.last_publish(self.id()));
+        self.connection().call(|session| session.poll_confirms(last)).await
     }
 }
 
@@ -190,67 +161,6 @@ impl<R, M> Drop for Publishing<'_, '_, R, M> {
     }
 }
 
-impl State {
-    /// Gives the publish's number in confirm mode.
-    #[inline(always)]
-    pub(super) fn try_publish(
-        &mut self,
-        id: ChannelId,
-        method: &BasicPublish<'_>,
-        content: &mut Content<'_>,
-    ) -> Step<Option<NonZeroU64>> {
-        let Some(channel) = self.channels.get_mut(&id).filter(|channel| !channel.closing) else {
-            return Step::Done(Err(self.closing_error(id)));
-        };
-        let obstacle = if !self.core.is_open() {
-            let waits = self.settings.waits_out_outages && self.core.is_recovering();
-            waits.then_some(Topic::Connection)
-        } else if self.core.connection().blocked().is_some() {
-            Some(Topic::Connection)
-        } else if channel.paused || channel.confirms.window() >= self.settings.confirm_window {
-            Some(Topic::Channel(id))
-        } else {
-            (self.core.connection().buffered() >= self.settings.send_buffer).then_some(Topic::Room)
-        };
-        if let Some(topic) = obstacle.filter(|_| channel.end.get().is_none()) {
-            return Step::Wait(topic);
-        }
-        let mut content = std::mem::take(content);
-        // A confirm or a commit would promise little if a restart could undo it.
-        if (channel.confirmed || channel.transactional)
-            && content.as_properties().delivery_mode().is_none()
-        {
-            self.amended.copy_from(content.as_properties());
-            self.amended = std::mem::take(&mut self.amended).persistent();
-            content = content.properties(&self.amended);
-        }
-        match self.core.publish(id, method, content) {
-            Ok(Some(publish)) => {
-                channel.confirms.expect();
-                Step::Done(Ok(NonZeroU64::new(publish.number)))
-            }
-            Ok(None) => {
-                self.sent_blind = true;
-                Step::Done(Ok(None))
-            }
-            Err(error) => Step::Done(Err(self.explain_on(id, error))),
-        }
-    }
-
-    /// The error for a channel whose close is waiting for confirms, or has happened.
-    #[cold]
-    fn closing_error(&self, id: ChannelId) -> Error {
-        let reason = CloseReason::normal(Side::Client).into();
-        self.explain_on(
-            id,
-            match self.closing {
-                Some(_) => amqp_sansio::Error::ConnectionClosed(reason),
-                None => amqp_sansio::Error::ChannelClosed(reason),
-            },
-        )
-    }
-}
-
 /// The outcome of a publish, to await or to drop.
 ///
 /// It gives `Ok` for the broker's ack, or else [`Error::Nacked`], [`Error::Returned`] or
@@ -270,22 +180,17 @@ impl Future for Confirmation {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { pending, ticket } = self.get_mut();
         let Some((channel, number)) = pending else { return Poll::Ready(Ok(())) };
-        let (id, limit) = (channel.id(), (channel.0.call_timeout, "the confirm"));
-        let step = |state: &mut State| match state
-            .channel(id)
-            .map(|state| state.confirms.claim(*number))
-        {
-            Ok(None) => Step::Wait(Topic::Confirm(id, *number)),
-            Ok(Some(outcome)) => Step::Done(Ok(outcome)),
-            Err(error) => Step::Done(Err(error)),
-        };
-        Poll::Ready(match ready!(channel.shared().poll(ticket, cx.waker(), limit, step)) {
-            Ok(outcome) => {
-                *pending = None;
-                outcome
-            }
-            Err(cause) => Err(Error::Unconfirmed(channel.blame_block(cause).into())),
-        })
+        let publish = PublishId { channel: channel.id(), number: *number };
+        let (timeout, mut is_claimed) = (channel.connection().call_timeout(), false);
+        let outcome = ready!(channel.shared().poll(ticket, cx, timeout, |machine| {
+            let outcome = machine.session.poll_confirm(publish)?;
+            is_claimed = true;
+            Ok(outcome.map_err(Error::from)?)
+        }));
+        if is_claimed {
+            *pending = None;
+        }
+        Poll::Ready(outcome)
     }
 }
 
@@ -293,7 +198,9 @@ impl Drop for Confirmation {
     #[inline]
     fn drop(&mut self) {
         if let Some((channel, number)) = self.pending.take() {
-            channel.unwatch(number, &mut self.ticket);
+            let publish = PublishId { channel: channel.id(), number };
+            channel.shared().leave(&mut self.ticket);
+            channel.shared().session(|session| session.abandon_confirm(publish));
         }
     }
 }

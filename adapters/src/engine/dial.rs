@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use amqp_sansio::{TextRef, Uri};
+use amqp_sansio::Uri;
+use amqp_sansio::session::Level;
 use futures_io::{AsyncRead, AsyncWrite};
+use socket2::SockRef;
 
-use super::{BoxStream, Runtime, Socket, unblock};
+use super::{BoxStream, Runtime, Socket, Transport, background, unblock};
 use crate::tls::ClientSettings;
 use crate::{Error, Result};
 
@@ -23,33 +25,42 @@ const ADDRESS_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Dialler {
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) tls: ClientSettings,
-    /// Set once the runtime can no longer be relied on to report readiness.
-    pub(crate) runtime_gone: Arc<AtomicBool>,
 }
 
-/// The host and the port, for errors and logs.
-pub(crate) fn endpoint_name(uri: &Uri) -> Arc<str> {
-    let (host, port) = (TextRef::from(&uri.host), uri.port);
-    if host.contains(&b':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }.into()
+/// Sets the options of a TCP socket that is to carry a connection.
+pub(crate) fn configure(socket: SockRef<'_>) -> io::Result<()> {
+    // The kernel would take megabytes and send them unseen. A close could then not tell a slow link
+    // from a dead one, and a heartbeat or an ack would queue behind them.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let _ = socket.set_tcp_notsent_lowat(128 << 10);
+    socket.set_tcp_nodelay(true)
 }
 
 impl Dialler {
-    /// Wraps `stream` in TLS if the URI asks for it. Without a stream, it dials one.
-    pub(crate) async fn open(self, uri: Uri, stream: Option<BoxStream>) -> Result<BoxStream> {
+    /// Wraps `stream` in TLS if the URI asks for it. Without a stream, it dials one. `name` is the
+    /// endpoint's, for errors.
+    pub(crate) async fn open(
+        self,
+        uri: Uri,
+        name: Arc<str>,
+        stream: Option<BoxStream>,
+    ) -> Result<Transport> {
         let connector = self.tls.connector(&uri).await?;
+        let bypass = Arc::<AtomicBool>::default();
+        let can_bypass = stream.is_none() && self.runtime.allows_direct_io();
         let opened = async {
             let stream = match stream {
                 Some(stream) => stream,
-                None => Box::pin(Dialled {
-                    socket: self.dial(&uri).await?,
-                    runtime_gone: self.runtime_gone.clone(),
-                }),
+                None => {
+                    Box::pin(Dialled { socket: self.dial(&uri).await?, bypass: bypass.clone() })
+                }
             };
             connector.secure(stream).await
         };
-        opened
-            .await
-            .map_err(|cause| Error::Connect { endpoint: endpoint_name(&uri), cause: cause.into() })
+        match opened.await {
+            Ok(stream) => Ok(Transport { stream, bypass: can_bypass.then_some(bypass) }),
+            Err(cause) => Err(Error::Connect { endpoint: name, cause: cause.into() }),
+        }
     }
 
     async fn dial(&self, uri: &Uri) -> io::Result<Box<dyn Socket>> {
@@ -76,7 +87,9 @@ impl Dialler {
             });
             match attempt.await {
                 Ok(socket) => return Ok(socket),
-                Err(error) => tracing::debug!(%address, %error, "trying the next address"),
+                Err(error) => {
+                    background::log(Level::Debug, format!("cannot reach {address}: {error}"))
+                }
             }
         }
         self.connect(*last).await
@@ -84,15 +97,15 @@ impl Dialler {
 
     async fn connect(&self, address: SocketAddr) -> io::Result<Box<dyn Socket>> {
         let socket = self.runtime.connect(address).await?;
-        socket.system().set_tcp_nodelay(true)?;
+        configure(socket.system())?;
         Ok(socket)
     }
 }
 
-/// A runtime's socket, which can be used directly once the runtime is gone.
+/// A runtime's socket, which is used with plain system calls while `bypass` is set.
 struct Dialled {
     socket: Box<dyn Socket>,
-    runtime_gone: Arc<AtomicBool>,
+    bypass: Arc<AtomicBool>,
 }
 
 fn directly<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
@@ -108,7 +121,7 @@ impl AsyncRead for Dialled {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        if self.runtime_gone.load(Ordering::Relaxed) {
+        if self.bypass.load(Ordering::Relaxed) {
             return directly((&*self.socket.system()).read(buffer));
         }
         Pin::new(&mut *self.socket).poll_read(cx, buffer)
@@ -130,7 +143,7 @@ impl AsyncWrite for Dialled {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         match slices {
-            _ if self.runtime_gone.load(Ordering::Relaxed) => {
+            _ if self.bypass.load(Ordering::Relaxed) => {
                 directly((&*self.socket.system()).write_vectored(slices))
             }
             [only] => Pin::new(&mut *self.socket).poll_write(cx, only),

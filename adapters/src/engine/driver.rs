@@ -2,25 +2,30 @@
 
 use std::cell::Cell;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use amqp_sansio::Instant;
 
 use super::link::Link;
-use super::{BoxFuture, Errands, Machine, Shared, Topic, exit, lock};
-use crate::Error;
+use super::read_pause::LARGE_READ;
+use super::state::State;
+use super::sync::{MutexGuard, lock};
+use super::{BoxFuture, Connector, Machine, Shared, Topic, Transport, exit};
+use crate::{Error, Result};
 
 const READ_SIZE: usize = 256 << 10;
-const LARGE_READ: usize = 32 << 10;
-/// How long the task that a large read has woken gets to ask for more. Reading on beside it would
-/// put the two on different threads, and every message through both their caches. Its acks wait
-/// too, as they would on one thread.
-const LULL: Duration = Duration::from_millis(2);
 /// After this many rounds of reading and writing, other tasks get a turn.
 const ROUNDS: usize = 8;
+/// How many of those who wait for room are woken at a time. Waking all for each write would be
+/// quadratic.
+const ROOM_TURN: usize = 32;
+/// A driver that is this late for a deadline has been stopped or starved, and its runtime may not
+/// have looked at the socket since.
+const LATE: Duration = Duration::from_millis(100);
+/// How long such a driver gives its runtime to do so, before it holds silence against the peer.
+const CATCH_UP: Duration = Duration::from_millis(5);
 /// Runtimes differ in how far ahead a timer may be set.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -31,69 +36,39 @@ thread_local! {
 
 /// Does a connection's reading, writing and timekeeping, and completes when it has ended.
 ///
-/// The handles do nothing until it is spawned or awaited. If it is dropped early, it blocks just
-/// long enough to send what a dialled connection has accepted, and the connection ends.
+/// The handles do nothing until it is spawned or awaited. If it is dropped early, the connection
+/// ends. One that was dialled first sends what it has accepted: the drop blocks for up to a second,
+/// and leaves the rest to a thread.
 #[must_use = "the connection does nothing unless its driver is spawned or awaited"]
-pub struct Driver {
-    engine: Arc<Mutex<dyn Run>>,
-    /// Its place among the connections that are closed at exit.
-    exit_key: Option<u64>,
-}
-
-pub(super) trait Run: Send {
-    /// `commands` is woken for the handles' work, and `cx` for the transport and the timer.
-    fn run(&mut self, cx: &mut Context<'_>, commands: &Waker) -> Poll<()>;
-
-    /// Closes the connection without the runtime's help.
-    fn rescue(&mut self);
-}
+// The mutex is never locked. It only makes the driver `Sync`.
+pub struct Driver(Mutex<BoxFuture<()>>);
 
 impl Driver {
-    /// `runtime_gone` is the switch of a connection that is dialled.
+    /// `flushes_at_exit` asks that the connection be closed in order even if the driver never runs
+    /// again.
     pub(crate) fn new<M: Machine>(
         shared: Arc<Shared<M>>,
-        errands: impl Errands,
-        runtime_gone: Option<Arc<AtomicBool>>,
+        connector: impl Connector,
+        flushes_at_exit: bool,
     ) -> Self {
-        let is_dialled = runtime_gone.is_some();
-        let engine: Arc<Mutex<dyn Run>> = Arc::new(Mutex::new(Engine {
+        Self(Mutex::new(Box::pin(Loop {
+            exit: flushes_at_exit.then(|| exit::register(&shared)),
             shared,
-            errands: Box::new(errands),
-            refresh: None,
-            link: Link::default(),
-            has_news: false,
+            connector: Box::new(connector),
+            opening: None,
             timer: None,
+            deadline: None,
+            catching_up: None,
             has_opened: false,
-            runtime_gone,
-        }));
-        Self { exit_key: is_dialled.then(|| exit::register(&engine)), engine }
-    }
-
-    /// Whether the exit hook is running it, perhaps on this very thread.
-    #[cfg(feature = "blocking")]
-    pub(crate) fn is_running(&self) -> bool {
-        self.engine.try_lock().is_err()
-    }
-
-    pub(crate) fn run(&self, cx: &mut Context<'_>, commands: &Waker) -> Poll<()> {
-        lock(&self.engine).run(cx, commands)
+        })))
     }
 }
 
 impl Future for Driver {
     type Output = ();
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.run(cx, cx.waker())
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        lock(&self.engine).rescue();
-        if let Some(key) = self.exit_key {
-            exit::deregister(key);
-        }
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll(cx)
     }
 }
 
@@ -103,219 +78,231 @@ impl std::fmt::Debug for Driver {
     }
 }
 
-pub(super) struct Engine<M> {
-    pub(super) shared: Arc<Shared<M>>,
-    errands: Box<dyn Errands>,
-    refresh: Option<BoxFuture<()>>,
-    pub(super) link: Link,
-    /// The link has come up or gone down since the machine's plan was made.
-    has_news: bool,
+struct Loop<M: Machine> {
+    shared: Arc<Shared<M>>,
+    connector: Box<dyn Connector>,
+    opening: Option<BoxFuture<Result<Transport>>>,
     timer: Option<(Instant, BoxFuture<()>)>,
+    /// When the last visit said to come back.
+    deadline: Option<Instant>,
+    /// After being late: the deadline that was missed, and until when no later one counts.
+    catching_up: Option<(Instant, Instant)>,
     has_opened: bool,
-    pub(super) runtime_gone: Option<Arc<AtomicBool>>,
+    exit: Option<exit::Registration>,
 }
 
-/// What the machine wants next.
+/// What a visit to the machine found to do.
+#[derive(Default)]
 struct Plan {
     read: bool,
-    /// Reading is only put off, so the peer's silence means nothing.
-    is_lulled: bool,
     /// The present connection has ended.
     hang_up: bool,
     dial: Option<usize>,
-    refresh: bool,
-    finished: bool,
-    deadline: Option<Instant>,
+    /// More callers wait for room than were woken. Those may never use it.
+    come_back: bool,
+    stop: bool,
+    /// The process is exiting, and the exit hook has taken over.
+    stand_aside: bool,
 }
 
-impl<M: Machine> Run for Engine<M> {
-    fn run(&mut self, cx: &mut Context<'_>, commands: &Waker) -> Poll<()> {
+impl<M: Machine> Future for Loop<M> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let mut buffer = READ_BUFFER.try_with(Cell::take).unwrap_or_default();
         if buffer.is_empty() {
-            // Until glibc has seen a block this large freed, it gives the heap's top back after each
-            // read's messages and faults it in again, which costs large bodies a third of their rate.
-            drop(std::hint::black_box(Vec::<u8>::with_capacity(4 * READ_SIZE)));
             buffer = vec![0; READ_SIZE];
         }
-        let result = self.rounds(cx, commands, &mut buffer);
+        let result = self.run(cx, &mut buffer);
         let _ = READ_BUFFER.try_with(|cell| cell.set(buffer));
         result
     }
-
-    fn rescue(&mut self) {
-        self.end_by_hand();
-    }
 }
 
-impl<M: Machine> Engine<M> {
-    fn rounds(&mut self, cx: &mut Context<'_>, commands: &Waker, buffer: &mut [u8]) -> Poll<()> {
-        let mut plan = self.exchange(&[], false, commands);
+impl<M: Machine> Loop<M> {
+    fn run(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<()> {
+        let shared = self.shared.clone();
+        shared.pace.on_driver_run();
+        let now = shared.now();
+        let mut plan = self.visit(lock(&shared.link), Ok(&[]), now, false, cx);
         for _ in 0..ROUNDS {
-            if self.follow(&mut plan, cx).is_ready() {
+            if plan.stand_aside {
+                return Poll::Pending;
+            } else if plan.stop {
+                lock(&shared.link).hang_up(cx);
+                shared.stop();
+                self.exit = None;
                 return Poll::Ready(());
             }
-            let wrote = self.link.poll_write(cx, || self.shared.now());
-            let read = self.link.poll_read(cx, buffer, plan.read, || self.shared.now());
-            let read = read.map_err(|error| self.lose(error)).unwrap_or(0);
-            let deadline = Instant::earliest(plan.deadline, self.link.deadline());
-            // Timers are judged only after a read, so that a pause of this process harms nothing.
-            let is_due = self.poll_timer(cx, deadline);
-            if !wrote && read == 0 && !is_due && !std::mem::take(&mut self.has_news) {
-                return Poll::Pending;
-            }
-            plan = self.exchange(&buffer[..read], !plan.is_lulled, commands);
-            if read > LARGE_READ && plan.read {
-                // The application should take these while they are in the cache.
-                break;
-            }
-        }
-        if self.follow(&mut plan, cx).is_ready() {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    }
+            // The clock is read before the socket, so that what had come by then is seen first.
+            let is_due = self.poll_timer(cx);
+            let now = shared.now();
+            let opened = self.poll_connect(&plan, cx);
 
-    /// Carries out the orders in a plan, and is ready if it is the last.
-    fn follow(&mut self, plan: &mut Plan, cx: &mut Context<'_>) -> Poll<()> {
-        if plan.hang_up || plan.dial.is_some() {
-            self.link.hang_up(cx);
-        }
-        if plan.finished {
-            self.finish();
-            return Poll::Ready(());
-        }
-        if !self.is_runtime_gone() {
-            if let Some(endpoint) = plan.dial.take() {
-                (self.link, self.refresh) = (Link::opening(self.errands.open(endpoint)), None);
-            }
-            if std::mem::take(&mut plan.refresh) {
-                self.refresh = self.errands.refresh(self.refresh.is_some()).or(self.refresh.take());
-            }
-            match self.link.poll_open(cx) {
-                Poll::Ready(Ok(())) => {
-                    self.has_news = true;
-                    self.shared.with(|machine| machine.set_transport_error(None));
+            let mut link = lock(&shared.link);
+            let has_opened = opened.is_ready();
+            let read = match opened {
+                Poll::Ready(Ok(transport)) => {
+                    *link = Link::new(transport);
+                    Ok(0)
                 }
-                Poll::Ready(Err(error)) => self.lose(Some(error)),
-                Poll::Pending => {}
+                Poll::Ready(Err(cause)) => Err(Some(cause)),
+                Poll::Pending => link.poll_transfer(cx, buffer, plan.read, now),
+            };
+            if matches!(read, Ok(0)) && !link.has_news() && !has_opened && !is_due {
+                return if plan.come_back { yield_to_others(cx) } else { Poll::Pending };
             }
-            self.refresh.take_if(|refresh| refresh.as_mut().poll(cx).is_ready());
+            let is_large = matches!(read, Ok(count) if count > LARGE_READ);
+            plan = self.visit(link, read.map(|count| &buffer[..count]), now, true, cx);
+            if is_large && plan.read && !plan.hang_up && plan.dial.is_none() {
+                // The application should take these messages while they are in the cache.
+                return yield_to_others(cx);
+            }
         }
-        Poll::Pending
+        self.start_connect(&plan, cx);
+        yield_to_others(cx)
     }
 
-    fn is_runtime_gone(&self) -> bool {
-        self.runtime_gone.as_ref().is_some_and(|gone| gone.load(Ordering::Relaxed))
+    fn start_connect(&mut self, plan: &Plan, cx: &mut Context<'_>) {
+        if plan.hang_up || plan.dial.is_some() {
+            lock(&self.shared.link).hang_up(cx);
+            self.opening = plan.dial.map(|endpoint| self.connector.open(endpoint));
+        }
     }
 
-    /// The driver's one visit under the lock: gives progress and input, and takes output.
-    fn exchange(&mut self, input: &[u8], judge_time: bool, commands: &Waker) -> Plan {
-        let now = self.shared.now();
-        let (written, mut armed) =
-            (self.link.take_written(), self.timer.as_ref().map(|(at, _)| *at));
-        let mut driver = None;
-        let plan = self.shared.with(|machine| {
-            let (core, hub) = machine.parts();
-            if written > 0 {
-                core.advance_output(written);
-                hub.written += written as u64;
-                hub.wake(Topic::Written);
-            }
-            let woken = hub.due.len();
-            machine.receive(input, now);
-            let (core, hub) = machine.parts();
-            if input.len() > LARGE_READ && hub.due.len() > woken && !hub.is_input_awaited() {
-                hub.lull = Some(now + LULL);
-            }
-            hub.lull.take_if(|until| *until <= now);
-            if judge_time && core.deadline().is_some_and(|at| at <= now) {
-                let _ = core.handle_timeout(now);
-                machine.receive(&[], now);
-            }
-            let own_deadline = machine.maintain(now);
-            let (read, has_room) = (machine.wants_input(), machine.has_room());
-            let (core, hub) = machine.parts();
-            if has_room {
-                hub.offer_room(commands);
-            }
-            if hub.reading_paused == read {
-                hub.reading_paused = !read;
-                core.pause_input(!read, now);
-            }
-            // The handshake's timer would wake an idle connection for nothing.
-            if core.is_open() && !std::mem::replace(&mut self.has_opened, true) {
-                armed = None;
-            }
-            let deadline = [core.deadline(), hub.expire(now), hub.lull, armed]
-                .into_iter()
-                .fold(own_deadline, Instant::earliest);
-            let batch = self.link.empty_batch().filter(|_| hub.dial.is_none());
-            let is_idle = batch.map(|batch| core.take_output(batch)).is_some();
-            // While a write is stuck, more output is no reason to wake.
-            (hub.driver_deadline, hub.nudged, hub.wants_output) = (deadline, false, is_idle);
-            hub.unhurried = 0;
-            if !hub.driver.as_ref().is_some_and(|waker| waker.will_wake(commands)) {
-                driver = hub.driver.replace(commands.clone());
-            }
-            let (dial, refresh) = (hub.dial.take(), std::mem::take(&mut hub.refresh));
-            Plan {
-                read: read && hub.lull.is_none(),
-                is_lulled: hub.lull.is_some(),
-                hang_up: core.is_finished(),
-                dial,
-                refresh,
-                deadline,
-                finished: machine.is_finished(),
-            }
-        });
-        drop(driver);
-        self.timer.take_if(|_| armed.is_none());
+    /// Drops and opens streams as the plan says. It is ready when a stream has opened or failed to.
+    fn poll_connect(&mut self, plan: &Plan, cx: &mut Context<'_>) -> Poll<Result<Transport>> {
+        self.start_connect(plan, cx);
+        self.connector.poll_login(cx);
+        let Some(opening) = &mut self.opening else { return Poll::Pending };
+        let opened = ready!(opening.as_mut().poll(cx));
+        self.opening = None;
+        Poll::Ready(opened)
+    }
+
+    /// The driver's one visit under the lock in each round. Deadlines count only if it `has_read`.
+    fn visit(
+        &mut self,
+        mut link: MutexGuard<'_, Link>,
+        input: Result<&[u8], Option<Error>>,
+        now: Instant,
+        has_read: bool,
+        cx: &Context<'_>,
+    ) -> Plan {
+        let waker = cx.waker().clone();
+        let judged = has_read.then(|| self.time_to_judge(now));
+        let mut state = self.shared.lock();
+        state.report_written(&mut link);
+        if let Some(now) = state.departure.as_ref().map(|departure| departure.now()) {
+            state.give_input(input, now);
+            return Plan { stand_aside: true, ..Plan::default() };
+        }
+        let is_large = input.as_ref().is_ok_and(|input| input.len() > LARGE_READ);
+        state.give_input(input, now);
+        if let Some(judged) = judged {
+            state.handle_timeout(judged);
+        }
+        take_news(&mut state, is_large, now);
+        let come_back = offer_room(&mut state);
+        let pause = state.read_pause.until(now);
+        let read = pace_input(&mut state, now) && pause.is_none();
+        state.driver.wants_output = state.give_output(&mut link);
+
+        // The handshake's timer would wake an idle connection for nothing.
+        let has_just_opened =
+            state.machine.connection().is_open() && !std::mem::replace(&mut self.has_opened, true);
+        let armed = self.timer.as_ref().map(|(at, _)| *at).filter(|_| !has_just_opened);
+        let calls = state.effects.waiters.expire(judged.unwrap_or(Instant::ZERO));
+        let deadlines = [calls, pause, link.deadline(), armed];
+        self.deadline = deadlines.into_iter().fold(state.machine.deadline(), Instant::earliest);
+        state.driver.deadline = self.deadline;
+        state.effects.is_driver_notified = false;
+        let replaced = state.driver.waker.replace(waker);
+
+        let plan = Plan {
+            read,
+            hang_up: state.machine.connection().is_finished(),
+            dial: state.effects.dial.take(),
+            come_back,
+            stop: state.machine.is_finished(),
+            stand_aside: false,
+        };
+        drop(link);
+        self.shared.carry_out(state);
+        drop(replaced);
+        self.timer.take_if(|_| has_just_opened);
         plan
+    }
+
+    /// The time by which deadlines are judged: `now`, unless the driver has just been late.
+    fn time_to_judge(&mut self, now: Instant) -> Instant {
+        match (self.catching_up, self.deadline) {
+            (Some((missed, until)), _) if now < until => missed,
+            (None, Some(missed)) if missed + LATE < now => {
+                self.catching_up = Some((missed, now + CATCH_UP));
+                missed
+            }
+            _ => {
+                self.catching_up = None;
+                now
+            }
+        }
     }
 
     /// Tells whether the deadline has come. A timer that is early is kept, since setting one costs
     /// more than waking once for nothing.
-    fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Option<Instant>) -> bool {
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> bool {
+        let deadline = self.catching_up.map(|(_, until)| until).or(self.deadline);
         let Some(deadline) = deadline else { return false };
-        if self.is_runtime_gone() {
-            self.timer = None;
-            return deadline <= self.shared.now();
-        }
-        let timer = match &mut self.timer {
-            Some((at, timer)) if *at <= deadline => timer,
-            slot => {
+        let (_, timer) = match &mut self.timer {
+            Some(timer) if timer.0 <= deadline => timer,
+            timer => {
                 let wake_at = deadline.min(self.shared.now() + LONGEST_SLEEP) - Instant::ZERO;
-                &mut slot
-                    .insert((
-                        deadline,
-                        self.shared.runtime.sleep_until(self.shared.origin + wake_at),
-                    ))
-                    .1
+                let sleep = self.shared.runtime.sleep_until(self.shared.origin + wake_at);
+                timer.insert((deadline, sleep))
             }
         };
         let is_due = timer.as_mut().poll(cx).is_ready();
         self.timer.take_if(|_| is_due);
         is_due
     }
+}
 
-    fn lose(&mut self, error: Option<Error>) {
-        (self.link, self.has_news) = (Link::default(), true);
-        let now = self.shared.now();
-        self.shared.with(|machine| {
-            machine.set_transport_error(error);
-            let _ = machine.parts().0.handle_eof();
-            machine.receive(&[], now);
-        });
+/// Finds out whom the input concerns. If it was large and woke somebody, reading pauses for them.
+fn take_news<M: Machine>(state: &mut State<M>, is_large: bool, now: Instant) {
+    state.machine.report(&mut state.effects);
+    if is_large && !state.effects.waiters.due.is_empty() && !state.machine.is_input_awaited() {
+        state.read_pause.begin(now);
     }
+}
 
-    pub(super) fn finish(&mut self) {
-        (self.link, self.timer, self.refresh) = (Link::default(), None, None);
-        self.shared.with(|machine| {
-            let hub = machine.parts().1;
-            hub.finished = true;
-            hub.wake_all();
-            hub.driver.take()
-        });
+/// Wakes the oldest few who wait for room, and tells whether there are more.
+fn offer_room<M: Machine>(state: &mut State<M>) -> bool {
+    state.machine.has_room() && {
+        state.effects.waiters.wake(Topic::Room, ROOM_TURN);
+        state.effects.waiters.is_awaited(Topic::Room)
+    }
+}
+
+/// Applies the machine's backpressure, and tells whether to read.
+fn pace_input<M: Machine>(state: &mut State<M>, now: Instant) -> bool {
+    let is_paused = !state.machine.wants_input();
+    if std::mem::replace(&mut state.driver.has_paused_input, is_paused) != is_paused {
+        state.machine.pause_input(is_paused, now);
+    }
+    !is_paused
+}
+
+fn yield_to_others(cx: &Context<'_>) -> Poll<()> {
+    cx.waker().wake_by_ref();
+    Poll::Pending
+}
+
+impl<M: Machine> Drop for Loop<M> {
+    fn drop(&mut self) {
+        match self.exit.take() {
+            Some(registration) => self.shared.clone().depart(registration),
+            None => self.shared.stop(),
+        }
     }
 }

@@ -2,54 +2,98 @@
 //!
 //! smol's and async-std's executors and the blocking adapter's threads simply stop when `main`
 //! returns, and handles that other tasks hold are never dropped, so only an exit hook sees them all.
+//! Thread-local state is gone by then, so the hook runs no waker, logger or runtime.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use super::driver::Run;
-use super::lock;
+use super::sync::{Mutex, lock, thread};
+use super::{Machine, Shared, background};
+
+/// The sleep between rounds in which nothing moved.
+pub(super) const PAUSE: Duration = Duration::from_millis(1);
+/// How long a connection may stay locked before it is given up.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How one round of closing a connection went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Done,
+    Moved,
+    Idle,
+    Locked,
+}
+
+trait Closable: Send + Sync {
+    fn step(&self) -> Progress;
+}
+
+impl<M: Machine> Closable for Shared<M> {
+    fn step(&self) -> Progress {
+        self.step(false)
+    }
+}
 
 struct Registry {
     last_key: u64,
-    /// A forked child inherits the sockets, but they are not its to close.
-    process: u32,
-    engines: BTreeMap<u64, Weak<Mutex<dyn Run>>>,
+    /// Each with the process that dialled it. A forked child inherits the others' sockets, but they
+    /// are not its to close.
+    connections: BTreeMap<u64, (u32, Weak<dyn Closable>)>,
 }
 
 static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { last_key: 0, process: 0, engines: BTreeMap::new() });
+    Mutex::new(Registry { last_key: 0, connections: BTreeMap::new() });
 
-pub(super) fn register(engine: &Arc<Mutex<dyn Run>>) -> u64 {
+/// A connection's place among those that are closed at exit, until it is dropped.
+pub(super) struct Registration(u64);
+
+pub(super) fn register<M: Machine>(shared: &Arc<Shared<M>>) -> Registration {
+    let entry = (std::process::id(), Arc::downgrade(shared) as _);
     let mut registry = lock(&REGISTRY);
     if registry.last_key == 0 {
-        registry.process = std::process::id();
-        shutdown_hooks::add_shutdown_hook(rescue_all);
+        shutdown_hooks::add_shutdown_hook(at_exit);
     }
     registry.last_key += 1;
     let key = registry.last_key;
-    registry.engines.insert(key, Arc::downgrade(engine));
-    key
+    registry.connections.insert(key, entry);
+    Registration(key)
 }
 
-pub(super) fn deregister(key: u64) {
-    lock(&REGISTRY).engines.remove(&key);
+impl Drop for Registration {
+    fn drop(&mut self) {
+        lock(&REGISTRY).connections.remove(&self.0);
+    }
 }
 
-extern "C" fn rescue_all() {
-    let mut registry = lock(&REGISTRY);
-    let is_ours = registry.process == std::process::id();
-    let engines = std::mem::take(&mut registry.engines);
+extern "C" fn at_exit() {
+    close_all();
+    background::wait_for_log();
+}
+
+/// Closes the connections side by side, so that they share one close timeout.
+fn close_all() {
+    let process = std::process::id();
+    let registry = lock(&REGISTRY);
+    let own = registry.connections.values().filter(|(owner, _)| *owner == process);
+    // They are leaked, since the last reference's drop would take the runtime's socket with it.
+    let all = own.filter_map(|(_, connection)| connection.upgrade()).collect::<Vec<_>>().leak();
     drop(registry);
-    for engine in engines.values().filter(|_| is_ours).filter_map(Weak::upgrade) {
-        // The thread that is exiting may itself be inside the driver, so do not wait for ever.
-        let attempt = |_| {
-            engine.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok()
-        };
-        if let Some(mut engine) = (0..1000).find_map(attempt) {
-            // A runtime's waker may need thread-local state that is gone by now.
-            let _ = catch_unwind(AssertUnwindSafe(|| engine.rescue()));
+
+    let mut closing = Vec::from_iter(all.iter().map(|connection| (connection, Instant::now())));
+    while !closing.is_empty() {
+        let mut has_moved = false;
+        closing.retain_mut(|(connection, last_seen)| match connection.step() {
+            Progress::Done => false,
+            Progress::Locked => last_seen.elapsed() < LOCK_TIMEOUT,
+            progress => {
+                has_moved |= progress == Progress::Moved;
+                *last_seen = Instant::now();
+                true
+            }
+        });
+        if !has_moved && !closing.is_empty() {
+            thread::sleep(PAUSE);
         }
     }
 }

@@ -1,80 +1,148 @@
 //! A connection's present stream, and the output that is on its way into it.
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use amqp_sansio::{Instant, Output};
 
-use super::{BoxFuture, BoxStream};
-use crate::{Error, Result};
+use super::BoxStream;
+use crate::Error;
 
 const MAX_SLICES: usize = 64;
 /// How long input is waited for after a write has failed. A broken socket is readable at once, but
 /// its runtime may have yet to notice.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 
+/// A stream that has been opened.
+pub(crate) struct Transport {
+    pub(crate) stream: BoxStream,
+    /// While this is set, the stream uses plain system calls and wakes nobody. `None` if it cannot.
+    pub(crate) bypass: Option<Arc<AtomicBool>>,
+}
+
 #[derive(Default)]
 pub(super) struct Link {
-    state: State,
+    stream: Option<BoxStream>,
+    bypass: Option<Arc<AtomicBool>>,
     /// Output that was taken from the core, to be written outside the lock.
     batch: Output,
     /// Written to the stream, which may still hold them.
     unflushed: usize,
     /// Written, but the core has not been told yet.
     unreported: usize,
-}
-
-#[derive(Default)]
-enum State {
-    Opening(BoxFuture<Result<BoxStream>>),
-    Up(BoxStream),
-    /// A write has failed, but what the peer said last may still be read until this time.
-    Draining(BoxStream, io::Error, Instant),
-    #[default]
-    Down,
+    /// A write has failed, but what the peer said last may still be read.
+    write_error: Option<io::Error>,
+    /// Until when that is waited for.
+    drain_deadline: Option<Instant>,
+    is_deadline_new: bool,
 }
 
 impl Link {
-    pub(super) fn opening(open: BoxFuture<Result<BoxStream>>) -> Self {
-        Self { state: State::Opening(open), ..Self::default() }
+    pub(super) fn new(Transport { stream, bypass }: Transport) -> Self {
+        Self { stream: Some(stream), bypass, ..Self::default() }
     }
 
-    pub(super) fn is_up(&self) -> bool {
-        matches!(self.state, State::Up(_))
+    fn is_writable(&self) -> bool {
+        self.stream.is_some() && self.write_error.is_none()
+    }
+
+    /// Whether all that it was given has been written.
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_writable() && self.batch.is_empty() && self.unflushed == 0
+    }
+
+    /// Whether a transfer has written anything, or set a deadline.
+    pub(super) fn has_news(&self) -> bool {
+        self.unreported > 0 || self.is_deadline_new
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        if let State::Draining(.., until) = self.state { Some(until) } else { None }
+        self.drain_deadline
     }
 
     /// The place for more output, if the link can take any.
     pub(super) fn empty_batch(&mut self) -> Option<&mut Output> {
-        (self.is_up() && self.batch.is_empty()).then_some(&mut self.batch)
+        (self.is_writable() && self.batch.is_empty()).then_some(&mut self.batch)
     }
 
     /// How many bytes were written since this was last asked.
     pub(super) fn take_written(&mut self) -> usize {
+        self.is_deadline_new = false;
         std::mem::take(&mut self.unreported)
     }
 
-    /// Is ready once, when the stream has opened or failed to.
-    pub(super) fn poll_open(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let State::Opening(open) = &mut self.state else { return Poll::Pending };
-        self.state = State::Up(ready!(open.as_mut().poll(cx))?);
-        Poll::Ready(Ok(()))
-    }
-
     pub(super) fn hang_up(&mut self, cx: &mut Context<'_>) {
-        if let State::Up(mut stream) = std::mem::take(self).state {
+        if let Self { stream: Some(mut stream), write_error: None, .. } = std::mem::take(self) {
             // All that matters has been written, so this is a courtesy and is not waited for.
             let _ = stream.as_mut().poll_close(cx);
         }
     }
 
-    /// Tells whether there is progress to report.
-    pub(super) fn poll_write(&mut self, cx: &mut Context<'_>, now: impl Fn() -> Instant) -> bool {
-        let State::Up(stream) = &mut self.state else { return false };
+    pub(super) fn can_bypass_runtime(&self) -> bool {
+        self.bypass.is_some()
+    }
+
+    fn set_bypass(&self, is_on: bool) {
+        if let Some(bypass) = &self.bypass {
+            bypass.store(is_on, Relaxed);
+        }
+    }
+
+    /// Does without the runtime from now on, and tells whether the link can still be written to.
+    pub(super) fn leave_runtime(&mut self) -> bool {
+        self.set_bypass(true);
+        self.can_bypass_runtime() && self.is_writable()
+    }
+
+    /// Writes what the stream takes at once. Unless the link is idle afterwards, the driver must run.
+    pub(super) fn write_without_waking(&mut self) {
+        let was_on = self.bypass.as_ref().is_some_and(|bypass| bypass.swap(true, Relaxed));
+        self.poll_write(&mut Context::from_waker(Waker::noop()));
+        self.set_bypass(was_on);
+    }
+
+    /// Writes what the stream takes, and then reads if input `is_wanted`. Gives how many bytes came.
+    ///
+    /// It fails once the stream has ended, with the cause unless that is only that the peer has gone,
+    /// of which the core can tell more.
+    pub(super) fn poll_transfer(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+        is_wanted: bool,
+        now: Instant,
+    ) -> Result<usize, Option<Error>> {
+        self.poll_write(cx);
+        if self.write_error.is_some() && self.drain_deadline.is_none() {
+            self.drain_deadline = Some(now + DRAIN_TIME);
+            self.is_deadline_new = true;
+        }
+        let may_read = is_wanted || self.write_error.is_some();
+        let Some(stream) = self.stream.as_mut().filter(|_| may_read) else { return Ok(0) };
+        let read_error = loop {
+            match stream.as_mut().poll_read(cx, buffer) {
+                Poll::Ready(Ok(count @ 1..)) => return Ok(count),
+                Poll::Ready(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
+                Poll::Pending if self.drain_deadline.is_none_or(|at| now < at) => return Ok(0),
+                Poll::Ready(Err(error)) => break Some(error),
+                _ => break None,
+            }
+        };
+        // The stream is dropped by whoever hangs up, since an exit must not touch the runtime.
+        self.drain_deadline = None;
+        let write_error = self.write_error.replace(ErrorKind::BrokenPipe.into());
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let is_plain = |e: &io::Error| {
+            matches!(e.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
+        };
+        Err(read_error.or(write_error).filter(|error| !is_plain(error)).map(Error::from))
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>) {
+        let (Some(stream), None) = (&mut self.stream, &self.write_error) else { return };
         let mut result = Ok(());
         while !self.batch.is_empty() && result.is_ok() {
             let mut slices = [IoSlice::new(&[]); MAX_SLICES];
@@ -104,45 +172,6 @@ impl Link {
             result = flushed;
         }
         self.unreported += std::mem::replace(&mut self.unflushed, kept) - kept;
-        if let Err(error) = result
-            && let State::Up(stream) = std::mem::take(&mut self.state)
-        {
-            self.state = State::Draining(stream, error, now() + DRAIN_TIME);
-        }
-        self.unreported > 0
-    }
-
-    /// Gives how many bytes came. It fails once the stream has ended, with the cause unless that is
-    /// only that the peer has gone, of which the core can tell more.
-    pub(super) fn poll_read(
-        &mut self,
-        cx: &mut Context<'_>,
-        buffer: &mut [u8],
-        is_wanted: bool,
-        now: impl Fn() -> Instant,
-    ) -> Result<usize, Option<Error>> {
-        let (stream, may_wait) = match &mut self.state {
-            State::Up(stream) if is_wanted => (stream, true),
-            State::Draining(stream, _, until) => (stream, now() < *until),
-            _ => return Ok(0),
-        };
-        let error = loop {
-            match stream.as_mut().poll_read(cx, buffer) {
-                Poll::Ready(Ok(count @ 1..)) => return Ok(count),
-                Poll::Ready(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
-                Poll::Pending if may_wait => return Ok(0),
-                Poll::Ready(Err(error)) => break Some(error),
-                _ => break None,
-            }
-        };
-        let error = match std::mem::take(&mut self.state) {
-            State::Draining(_, write_error, _) => error.or(Some(write_error)),
-            _ => error,
-        };
-        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-        let is_plain = |e: &io::Error| {
-            matches!(e.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
-        };
-        Err(error.filter(|error| !is_plain(error)).map(Error::from))
+        self.write_error = result.err();
     }
 }

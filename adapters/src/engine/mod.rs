@@ -1,22 +1,31 @@
 //! What the client and the server share on every runtime: one lock, one driver, one way to wait.
 
+pub(crate) mod background;
+mod departure;
 mod dial;
 mod driver;
 mod exit;
-mod hub;
 mod link;
 mod machine;
-mod rescue;
+mod pace;
+mod read_pause;
 mod runtime;
 mod shared;
+mod state;
+pub(crate) mod sync;
 mod unblock;
+mod waiters;
 
 pub use driver::Driver;
 pub use runtime::{BoxFuture, Runtime, Socket, Stream};
 
-pub(crate) use dial::{Dialler, endpoint_name};
-pub(crate) use hub::{Hub, Step, Ticket, Topic};
-pub(crate) use machine::{Errands, Machine, explain};
+pub(crate) use dial::{Dialler, configure};
+pub(crate) use link::Transport;
+pub(crate) use machine::{Connector, Machine, NotDone, Topic};
 pub(crate) use runtime::BoxStream;
-pub(crate) use shared::{Shared, lock};
+#[cfg(feature = "blocking")]
+pub(crate) use shared::PROBE;
+pub(crate) use shared::Shared;
+pub(crate) use state::Effects;
 pub(crate) use unblock::unblock;
+pub(crate) use waiters::Ticket;

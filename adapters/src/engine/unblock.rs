@@ -1,28 +1,29 @@
 use std::future::poll_fn;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::lock;
+use super::sync::{Mutex, lock, thread};
 
-/// Runs a name lookup, a file read or a credentials provider on a thread of its own, so that no executor is blocked and a
-/// deadline can abandon it.
+/// Runs a name lookup, a file read, a credentials provider or a SASL mechanism on a thread of its
+/// own, so that no executor is blocked and a deadline can abandon it.
 pub(crate) async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let slot = Arc::new(Mutex::new((None, Waker::noop().clone())));
     let filled = slot.clone();
-    std::thread::Builder::new().name("amqp-connect".into()).spawn(move || {
+    thread::Builder::new().name("amqp-connect".into()).spawn(move || {
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         let mut slot = lock(&filled);
         slot.0 = Some(result);
-        let waker = slot.1.clone();
+        let waker = std::mem::replace(&mut slot.1, Waker::noop().clone());
         drop(slot);
         waker.wake();
     })?;
     let result = poll_fn(|cx| {
+        let mut waker = cx.waker().clone();
         let mut slot = lock(&slot);
-        slot.1.clone_from(cx.waker());
+        std::mem::swap(&mut slot.1, &mut waker);
         slot.0.take().map_or(Poll::Pending, Poll::Ready)
     });
     result.await.map_err(|_| io::Error::other("it panicked"))

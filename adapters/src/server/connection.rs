@@ -9,9 +9,10 @@ use amqp_sansio::{
     ReplyCode, RequestId, Server, Table, Text,
 };
 
-use super::state::State;
+use super::machine::{ServerMachine, ServerTopic};
 use super::{Event, Login, ServerOptions, Shared};
-use crate::engine::{Machine, Step, Topic};
+use crate::engine::background::guard_body;
+use crate::engine::{Machine, NotDone, Topic, Transport};
 use crate::{Driver, Error, Result, Runtime, Stream};
 
 type Outcome<T> = Result<T, amqp_sansio::Error>;
@@ -24,17 +25,16 @@ type Outcome<T> = Result<T, amqp_sansio::Error>;
 ///
 /// The calls are those of [`amqp_sansio::Server`], which says more about each.
 #[derive(Clone)]
-pub struct ServerConnection(Arc<Handle>);
+pub struct ServerConnection(Arc<OpenConnection>);
 
-struct Handle {
+struct OpenConnection {
     shared: Arc<Shared>,
     call_timeout: Duration,
 }
 
-impl Drop for Handle {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
-        let now = self.shared.now();
-        self.shared.with(|state| state.shut_down(now));
+        self.shared.with_driver(ServerMachine::close);
     }
 }
 
@@ -46,32 +46,17 @@ impl ServerConnection {
         stream: impl Stream,
         options: &ServerOptions,
     ) -> Result<(Self, Driver)> {
-        let ServerOptions { config, tls, handles } = options.clone();
-        let mut settings = handles;
-        config.limits.check_whole_bodies()?;
-        settings.send_buffer = handles.send_buffer.min(config.limits.max_output.max(1));
-        let state = State {
-            defers_closes: config.defer_closes,
-            core: Server::new(&config.defer_closes(true), Instant::ZERO)?,
-            hub: Default::default(),
-            settings,
-            inbox: Default::default(),
-            unread: 0,
-            peer_certificates: Vec::new(),
-            ended: None,
-            ended_well: false,
-            transport_error: None,
-        };
-        let shared = Shared::new(state, Arc::new(runtime));
-        shared.with(|state| state.hub.dial = Some(0));
+        let ServerOptions { config, tls, settings } = options.clone();
+        let shared = Shared::new(ServerMachine::new(config, settings)?, Arc::new(runtime));
         let secured = shared.clone();
         let open = async move {
             let (stream, certificates) = tls.secure(Box::pin(stream)).await?;
-            secured.with(|state| state.peer_certificates = certificates);
-            Ok(stream)
+            secured.with(|machine| machine.peer_certificates = certificates);
+            Ok(Transport { stream, bypass: None })
         };
-        let driver = Driver::new(shared.clone(), Some(Box::pin(open) as crate::BoxFuture<_>), None);
-        Ok((Self(Arc::new(Handle { shared, call_timeout: handles.call_timeout })), driver))
+        let driver =
+            Driver::new(shared.clone(), Some(Box::pin(open) as crate::BoxFuture<_>), false);
+        Ok((Self(Arc::new(OpenConnection { shared, call_timeout: settings.call_timeout })), driver))
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -87,7 +72,7 @@ impl ServerConnection {
     /// Like [`recv`](Self::recv), but fails with [`Error::Timeout`] if nothing comes in time.
     /// Cancel-safe.
     pub async fn recv_timeout(&self, timeout: Duration) -> Result<Option<Event<'static>>> {
-        self.shared().wait((timeout, "an event"), State::next_event).await
+        self.shared().wait(timeout, ServerMachine::next_event).await
     }
 
     /// Runs a login that has no challenges, and gives the virtual host that the client then asks
@@ -115,11 +100,13 @@ impl ServerConnection {
 
     /// Asks the client for more. Its answer is an [`Event::ChallengeResponse`].
     pub fn challenge(&self, challenge: impl AsRef<[u8]>) -> Result<()> {
+        let challenge = challenge.as_ref();
         self.tell(|core| core.challenge(challenge))
     }
 
     /// Refuses the login with 403.
     pub fn refuse_login(&self, text: impl Display) -> Result<()> {
+        let text = text.to_string();
         self.tell_and_close(|core, now| core.refuse_login(text, now))
     }
 
@@ -130,6 +117,7 @@ impl ServerConnection {
 
     /// Refuses the virtual host with 530.
     pub fn refuse_virtual_host(&self, text: impl Display) -> Result<()> {
+        let text = text.to_string();
         self.tell_and_close(|core, now| core.refuse_virtual_host(text, now))
     }
 
@@ -155,10 +143,10 @@ impl ServerConnection {
         method: BasicGetOk<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<DeliveryTag> {
-        let content = content.into();
+        let content = guard_body(content.into());
         self.with_room(request.channel(), |_| Ok(())).await?;
         self.in_turn(request.channel(), |core| {
-            core.reply_with_message(request, method.clone(), content.clone())
+            core.reply_with_message(request, method.clone(), &content)
         })
         .await
     }
@@ -176,6 +164,7 @@ impl ServerConnection {
         code: ReplyCode,
         text: impl Display,
     ) -> Result<()> {
+        let text = text.to_string();
         self.tell_and_close(|core, now| core.refuse_method(channel, method, code, text, now))
     }
 
@@ -188,8 +177,8 @@ impl ServerConnection {
         method: BasicDeliver<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<DeliveryTag> {
-        let content = content.into();
-        self.with_room(channel, |core| core.deliver(channel, method.clone(), content.clone())).await
+        let content = guard_body(content.into());
+        self.with_room(channel, |core| core.deliver(channel, method.clone(), &content)).await
     }
 
     /// Gives a mandatory message back with 312, once there is room. Do it before confirming the
@@ -205,10 +194,9 @@ impl ServerConnection {
         method: &BasicReturn<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<()> {
-        let content = content.into();
+        let content = guard_body(content.into());
         unless_closed(
-            self.with_room(channel, |core| core.send_return(channel, method, content.clone()))
-                .await,
+            self.with_room(channel, |core| core.send_return(channel, method, &content)).await,
         )
     }
 
@@ -216,7 +204,7 @@ impl ServerConnection {
     /// pieces is refused.
     pub async fn relay(&self, channel: ChannelId, command: &Command<'_>) -> Result<()> {
         if matches!(command, Command::Begin { .. } | Command::Body(_)) {
-            return Err(amqp_sansio::Error::Misuse(amqp_sansio::Fault::WholeBodiesOnly).into());
+            return Err(Error::Misuse(Fault::WholeBodiesOnly));
         }
         self.with_room(channel, |_| Ok(())).await?;
         self.tell_and_pass_turn(channel, |core, now| core.relay(channel, command, now))
@@ -235,7 +223,8 @@ impl ServerConnection {
 
     /// Ends a consumer.
     pub fn cancel(&self, channel: ChannelId, consumer_tag: impl AsRef<[u8]>) -> Result<()> {
-        self.tell(|core| core.cancel(channel, &consumer_tag))
+        let consumer_tag = consumer_tag.as_ref();
+        self.tell(|core| core.cancel(channel, consumer_tag))
     }
 
     /// Tells the client to hold its publishes back. To enforce that, stop calling
@@ -251,6 +240,7 @@ impl ServerConnection {
 
     /// Sends a method that has no content, such as a `channel.flow`.
     pub fn send<'m>(&self, channel: ChannelId, method: impl Into<Method<'m>>) -> Result<()> {
+        let method = method.into();
         self.tell_and_pass_turn(channel, |core, _| core.send(channel, method))
     }
 
@@ -276,54 +266,59 @@ impl ServerConnection {
             core.close_with(code, text, now);
             Ok(())
         })?;
-        self.shared().finished().await?;
-        self.shared()
-            .with(|state| state.ended.clone().filter(|_| !state.ended_well).map_or(Ok(()), Err))
+        self.shared().stopped().await?;
+        self.shared().with(|machine| machine.failure().map_or(Ok(()), Err))
     }
 
     /// Drops the socket with no close, as a crash would.
     pub fn abort(&self) {
-        self.shared().with(|state| {
-            state.core.abort(amqp_sansio::Error::Aborted);
-            state.collect();
-        });
+        self.shared().with_driver(|machine, _| machine.abort_with(amqp_sansio::Error::Aborted));
     }
 
     /// Waits until everything accepted so far has been handed to the operating system. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
-        self.shared().flush(self.0.call_timeout).await
+        let goal = self.shared().with(|machine| machine.begin_flush())?;
+        self.shared().wait(self.0.call_timeout, |machine| machine.poll_flush(goal)).await
     }
 
     /// Completes when the connection has ended, with the reason. It does not keep the connection
     /// alive. Cancel-safe.
     pub fn closed(&self) -> impl Future<Output = Error> + Send + use<> {
-        self.shared().closed()
+        let shared = self.shared().clone();
+        async move {
+            shared
+                .wait(Duration::MAX, ServerMachine::poll_ended)
+                .await
+                .unwrap_or_else(|error| error)
+        }
     }
 
     /// Whether the handshake is done and no close has begun.
     pub fn is_open(&self) -> bool {
-        self.shared().with(|state| state.core.is_open())
+        self.shared().with(|machine| machine.core.is_open())
     }
 
     /// The limits that were agreed.
     pub fn tuning(&self) -> amqp_sansio::Tuning {
-        self.shared().with(|state| state.core.tuning())
+        self.shared().with(|machine| machine.core.tuning())
     }
 
     /// How the client introduced itself, once it has logged in.
     pub fn client_properties(&self) -> Table<'static> {
-        self.shared().with(|state| Table::from(state.core.peer_properties()).into_owned())
+        self.shared().with(|machine| Table::from(machine.core.peer_properties()).into_owned())
     }
 
     /// The client's verified TLS certificates in DER, its own first. They are what an EXTERNAL login
     /// rests on.
     pub fn peer_certificates(&self) -> Vec<Vec<u8>> {
-        self.shared().with(|state| state.peer_certificates.clone())
+        self.shared().with(|machine| machine.peer_certificates.clone())
     }
 
     #[inline]
     fn tell(&self, command: impl FnOnce(&mut Server) -> Outcome<()>) -> Result<()> {
-        unless_closed(self.shared().with(|state| run(state, command)))
+        unless_closed(
+            self.shared().command(|machine| command(&mut machine.core)).map_err(Into::into),
+        )
     }
 
     /// For a command that may end a channel or the connection, and so cause events.
@@ -331,23 +326,20 @@ impl ServerConnection {
         &self,
         command: impl FnOnce(&mut Server, Instant) -> Outcome<()>,
     ) -> Result<()> {
-        let now = self.shared().now();
-        unless_closed(self.shared().with(|state| {
-            let result = run(state, |core| command(core, now));
-            state.collect();
-            result
-        }))
+        self.tell_and_pass_turn(ChannelId::CONNECTION, command)
     }
 
-    /// For a command that may answer a request, and so give the next one its turn.
+    /// For a command that may also answer a request, and so give the channel's next one its turn.
     fn tell_and_pass_turn(
         &self,
         channel: ChannelId,
         command: impl FnOnce(&mut Server, Instant) -> Outcome<()>,
     ) -> Result<()> {
-        let result = self.tell_and_close(command);
-        self.shared().with(|state| state.hub.wake(Topic::Channel(channel)));
-        result
+        unless_closed(self.shared().with_driver(|machine, now| {
+            let result = command(&mut machine.core, now);
+            machine.pass_turn(channel);
+            Ok(result?)
+        }))
     }
 
     async fn in_turn<T>(
@@ -355,17 +347,16 @@ impl ServerConnection {
         channel: ChannelId,
         mut answer: impl FnMut(&mut Server) -> Outcome<T>,
     ) -> Result<T> {
-        let step = |state: &mut State| match run(state, &mut answer) {
-            Err(Error::Protocol(amqp_sansio::Error::TryLater(Fault::OutOfTurn))) => {
-                Step::Wait(Topic::Channel(channel))
+        let attempt = |machine: &mut ServerMachine| match answer(&mut machine.core) {
+            Err(amqp_sansio::Error::TryLater(Fault::OutOfTurn)) => {
+                Err(NotDone::Wait(Topic::Role(ServerTopic::Turn(channel))))
             }
             result => {
-                state.hub.wake(Topic::Channel(channel));
-                state.collect();
-                Step::Done(result)
+                machine.pass_turn(channel);
+                Ok(result.map_err(Error::from)?)
             }
         };
-        self.shared().wait((self.0.call_timeout, "an earlier request to be answered"), step).await
+        self.shared().wait(self.0.call_timeout, attempt).await
     }
 
     #[inline]
@@ -374,35 +365,30 @@ impl ServerConnection {
         channel: ChannelId,
         mut send: impl FnMut(&mut Server) -> Outcome<T>,
     ) -> Result<T> {
-        let step = |state: &mut State| {
-            match !state.has_room() && state.core.check_channel(channel).is_ok() {
-                true => Step::Wait(Topic::Room),
-                false => match run(state, &mut send) {
-                    // The client has paused the channel, or a recover is still unanswered.
-                    Err(Error::Protocol(amqp_sansio::Error::TryLater(
-                        Fault::Paused | Fault::OutOfTurn,
-                    ))) => Step::Wait(Topic::Channel(channel)),
-                    result => Step::Done(result),
-                },
+        let attempt = |machine: &mut ServerMachine| {
+            if !machine.has_room() && machine.core.check_channel(channel).is_ok() {
+                return Err(NotDone::Wait(Topic::Room));
             }
+            send(&mut machine.core).map_err(|error| match error {
+                // The client has paused the channel, or a recover is still unanswered.
+                amqp_sansio::Error::TryLater(Fault::Paused | Fault::OutOfTurn) => {
+                    NotDone::Wait(Topic::Role(ServerTopic::Turn(channel)))
+                }
+                error => NotDone::Failed(error.into()),
+            })
         };
-        self.shared().wait((self.0.call_timeout, "the client to read"), step).await
+        self.shared().wait(self.0.call_timeout, attempt).await
     }
-}
-
-#[inline]
-fn run<T>(state: &mut State, command: impl FnOnce(&mut Server) -> Outcome<T>) -> Result<T> {
-    command(&mut state.core).map_err(|error| state.explain(error))
 }
 
 /// Keeps only the errors that are the caller's to mend.
 #[inline]
 fn unless_closed(result: Result<()>) -> Result<()> {
-    use amqp_sansio::Error::{Full, Misuse, TryLater};
+    use amqp_sansio::Error::{Full, TryLater};
     match result {
-        Err(Error::Protocol(Misuse(Fault::ChannelNotOpen(_)))) => Ok(()),
-        Err(error @ (Error::Protocol(Misuse(_) | TryLater(_) | Full(_)) | Error::Timeout(_))) => {
-            Err(error)
+        Err(Error::Misuse(Fault::ChannelNotOpen(_))) => Ok(()),
+        Err(Error::Misuse(_) | Error::Protocol(TryLater(_) | Full(_)) | Error::Timeout(_)) => {
+            result
         }
         _ => Ok(()),
     }

@@ -23,8 +23,8 @@
 //! ```
 
 mod connection;
+mod machine;
 mod options;
-mod state;
 
 pub use amqp_sansio::server::{Credentials, Event, Login, Publish, Settlement};
 pub use connection::ServerConnection;
@@ -33,4 +33,4 @@ pub use options::ServerOptions;
 #[cfg(feature = "tls")]
 pub use crate::tls::server_config as tls_config_from_files;
 
-pub(crate) type Shared = crate::engine::Shared<state::State>;
+pub(crate) type Shared = crate::engine::Shared<machine::ServerMachine>;

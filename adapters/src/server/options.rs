@@ -2,14 +2,30 @@ use std::time::Duration;
 
 use amqp_sansio::ServerConfig;
 
-use crate::options::HandleSettings;
+/// How the handles behave.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub(super) call_timeout: Duration,
+    pub(super) send_buffer: usize,
+    pub(super) receive_buffer: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            call_timeout: Duration::from_secs(60),
+            send_buffer: 256 << 10,
+            receive_buffer: 1 << 20,
+        }
+    }
+}
 
 /// How a server treats its connections. One value serves them all.
 #[derive(Clone, Debug, Default)]
 pub struct ServerOptions {
     pub(super) config: ServerConfig,
     pub(super) tls: crate::tls::ServerSettings,
-    pub(super) handles: HandleSettings,
+    pub(super) settings: Settings,
 }
 
 impl From<ServerConfig> for ServerOptions {
@@ -27,21 +43,21 @@ impl ServerOptions {
     /// Sets how long a call may wait for room or for its turn. Default: 60 s.
     #[must_use]
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
-        self.handles.call_timeout = timeout;
+        self.settings.call_timeout = timeout;
         self
     }
 
     /// Sets the unwritten bytes at which sending a message waits. Default: 256 KiB.
     #[must_use]
     pub fn send_buffer(mut self, bytes: usize) -> Self {
-        self.handles.send_buffer = bytes.max(1);
+        self.settings.send_buffer = bytes.max(1);
         self
     }
 
     /// Sets the bytes of unread events at which reading from the client pauses. Default: 1 MiB.
     #[must_use]
     pub fn receive_buffer(mut self, bytes: usize) -> Self {
-        self.handles.receive_buffer = bytes.max(1);
+        self.settings.receive_buffer = bytes.max(1);
         self
     }
 

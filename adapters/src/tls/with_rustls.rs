@@ -2,6 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use amqp_sansio::session::Level;
 use amqp_sansio::{TlsParameters, Uri};
 use futures_rustls::{TlsAcceptor, TlsConnector};
 use rustls::crypto::CryptoProvider;
@@ -13,7 +14,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use super::setup_error;
 use super::verify::AnyCertificate;
 use crate::Result;
-use crate::engine::{BoxStream, unblock};
+use crate::engine::{BoxStream, background, unblock};
 
 #[derive(Clone, Default)]
 pub(crate) struct ClientSettings {
@@ -97,7 +98,10 @@ fn client_config(settings: ClientSettings, parameters: TlsParameters) -> Result<
     let builder = builder.with_safe_default_protocol_versions().map_err(setup_error)?;
     let builder = match settings.ca_file.or(parameters.ca_file.map(PathBuf::from)) {
         _ if parameters.skip_verification => {
-            tracing::warn!("verify=verify_none: the broker's certificate is not checked");
+            background::log(
+                Level::Warn,
+                "verify=verify_none: the broker's certificate is not checked".into(),
+            );
             builder
                 .dangerous()
                 .with_custom_certificate_verifier(Arc::new(AnyCertificate(provider())))

@@ -251,7 +251,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
                 reply = Some(QueueDeclareOk::new(&declare.queue).into())
             }
             Method::BasicConsume(consume) => {
-                let tag = consume.queue.to_string();
+                let tag = consume.consumer_tag.to_string();
                 self.send(channel, BasicConsumeOk::default().consumer_tag(&tag)).await;
                 assert!(self.held(channel).consumers.insert(tag));
                 if consume.queue == FULL {

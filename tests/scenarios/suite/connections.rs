@@ -115,7 +115,7 @@ pub async fn channel_numbers_are_reused_after_every_kind_of_close(target: Target
     let (connection, _first, queue) = start_with(options).await;
     for _ in 0..10 {
         let refused = ok!(connection.open_channel());
-        assert_matches!(wait!(connection.open_channel()), Err(Error::Protocol(_)));
+        assert_matches!(wait!(connection.open_channel()), Err(Error::Misuse(_)));
         err!(refused.purge_queue("absent"));
 
         let closed = ok!(connection.open_channel());

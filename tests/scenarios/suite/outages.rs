@@ -74,8 +74,8 @@ pub async fn a_cancel_that_a_loss_cuts_off_ends_its_consumer(target: Target) {
     client.relay.set_flow(Flow::Silent);
     let (channel, tag) = (client.channel.clone(), consumer.tag().into_owned());
     let call = spawn(async move { err!(channel.call(BasicCancel::new(&tag))) });
-    // The consume named no tag.
-    until("the cancel is sent", || client.relay.has_heard(&consumer.tag().to_string())).await;
+    // The class and the method of `basic.cancel`.
+    until("the cancel is sent", || client.relay.has_heard("\0\x3c\0\x1e")).await;
     client.go_down().await;
     call.await;
     assert!(ok!(consumer.recv_timeout(PATIENCE)).is_none());

@@ -158,13 +158,10 @@ pub async fn nothing_succeeds_after_a_publish_to_a_missing_exchange(target: Targ
 pub async fn a_publish_that_cannot_be_encoded_fails_alone(target: Target) {
     let (connection, channel, queue) = start(&target).await;
     let huge = Properties::new().with_header("huge", "x".repeat(200_000));
-    assert_matches!(
-        wait!(channel.publish("", "é".repeat(128), "long key")),
-        Err(Error::Protocol(_))
-    );
+    assert_matches!(wait!(channel.publish("", "é".repeat(128), "long key")), Err(Error::Misuse(_)));
     assert_matches!(
         wait!(channel.publish("", &queue, Content::new("").properties(&huge))),
-        Err(Error::Protocol(_))
+        Err(Error::Misuse(_))
     );
     fill(&channel, &queue, ["fine"]).await;
     assert_eq!(drain(&channel, &queue).await, ["fine"]);
@@ -173,7 +170,7 @@ pub async fn a_publish_that_cannot_be_encoded_fails_alone(target: Target) {
 
 pub async fn transactional_publishes_take_effect_at_commit(target: Target) {
     let (connection, observer, queue) = start(&target).await;
-    assert_matches!(wait!(observer.begin_transaction()), Err(Error::Protocol(_)));
+    assert_matches!(wait!(observer.begin_transaction()), Err(Error::Misuse(_)));
     let channel = ok!(connection.open_channel_without_confirms());
     ok!(channel.begin_transaction());
     ok!(channel.publish("", &queue, "rolled back"));

@@ -1,15 +1,13 @@
-//! What a channel's handles have yet to learn of their publishes.
+//! What the application has yet to learn of a channel's publishes.
 //!
 //! An ack leaves no trace: a publish that is neither pending nor failed has succeeded.
 
-use std::collections::VecDeque;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use core::ops::RangeInclusive;
 
-use amqp_sansio::client::Returned;
-use rustc_hash::FxHashMap;
-
-use crate::{Error, Result};
+use super::{Error, Result};
+use crate::client::Returned;
 
 /// Failed publishes that nobody has been told of.
 #[derive(Clone, Default)]
@@ -36,15 +34,15 @@ impl Failures {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Slot {
-    /// Pending, and its `Confirmation` exists.
+enum Status {
+    /// Pending, and the application may ask for its outcome.
     Watched,
-    /// Pending, and its `Confirmation` was dropped.
+    /// Pending, and abandoned by the application.
     Unwatched,
     Resolved,
 }
 
-/// A failure whose `Confirmation` still exists.
+/// A failure that the application may still ask for.
 struct Failure {
     error: Error,
     /// A wait for all confirms has counted it.
@@ -54,12 +52,12 @@ struct Failure {
 #[derive(Default)]
 pub(super) struct Confirms {
     /// Every publish from the oldest pending one on.
-    window: VecDeque<Slot>,
+    window: VecDeque<Status>,
     /// How many publishes lie before the window.
     passed: u64,
-    failed: FxHashMap<u64, Failure>,
+    failed: BTreeMap<u64, Failure>,
     /// Returns that await their publishes' acks.
-    returns: FxHashMap<u64, Arc<Returned<'static>>>,
+    returns: BTreeMap<u64, Box<Returned<'static>>>,
     unreported: Failures,
 }
 
@@ -79,31 +77,31 @@ impl Confirms {
     }
 
     pub(super) fn is_settled_through(&self, number: u64) -> bool {
-        self.passed >= number
+        self.passed >= number.min(self.last())
     }
 
     #[inline]
     pub(super) fn expect(&mut self) {
-        self.window.push_back(Slot::Watched);
+        self.window.push_back(Status::Watched);
     }
 
     #[inline]
-    fn slot(&mut self, number: u64) -> Option<&mut Slot> {
-        let slot = self.window.get_mut(number.checked_sub(self.passed + 1)? as usize);
-        slot.filter(|slot| **slot != Slot::Resolved)
+    fn pending(&mut self, number: u64) -> Option<&mut Status> {
+        let status = self.window.get_mut(number.checked_sub(self.passed + 1)?.try_into().ok()?);
+        status.filter(|status| **status != Status::Resolved)
     }
 
-    /// Notes a failure that no `Confirmation` stands for.
+    /// Notes a failure that belongs to no numbered publish.
     pub(super) fn report(&mut self, error: Error) {
         self.unreported.add(error);
     }
 
-    pub(super) fn on_return(&mut self, returned: Arc<Returned<'static>>, is_heard: bool) {
+    pub(super) fn on_return(&mut self, returned: &Returned<'static>, is_heard: bool) {
         match returned.publish {
-            Some(publish) => drop(self.returns.insert(publish.number, returned)),
+            Some(publish) => drop(self.returns.insert(publish.number, returned.clone().into())),
             // With no confirm to carry it and no listener, only a close can report it.
             None if self.is_settled() && !is_heard => {
-                self.unreported.add(Error::Returned(Some(returned)))
+                self.unreported.add(Error::Returned(Some(returned.clone().into())))
             }
             None => {}
         }
@@ -117,59 +115,52 @@ impl Confirms {
         } else {
             numbers.for_each(|number| self.resolve_one(number, failure.as_ref()));
         }
-        while self.window.pop_front_if(|slot| *slot == Slot::Resolved).is_some() {
+        while self.window.pop_front_if(|status| *status == Status::Resolved).is_some() {
             self.passed += 1;
         }
     }
 
     fn resolve_one(&mut self, number: u64, failure: Option<&Error>) {
-        let slot = self.slot(number).map(|slot| std::mem::replace(slot, Slot::Resolved));
+        let status =
+            self.pending(number).map(|status| core::mem::replace(status, Status::Resolved));
         let Some(failure) = failure else { return };
         let error = match (failure, self.returns.remove(&number)) {
             (Error::Returned(_), returned) => Error::Returned(returned),
             _ => failure.clone(),
         };
-        match slot {
-            Some(Slot::Watched) => {
+        match status {
+            Some(Status::Watched) => {
                 drop(self.failed.insert(number, Failure { error, is_reported: false }))
             }
             _ => self.unreported.add(error),
         }
     }
 
-    /// The outcome for a `Confirmation`, once there is one.
+    /// The outcome of a publish, once it has one.
     #[inline]
     pub(super) fn claim(&mut self, number: u64) -> Option<Result<()>> {
-        if self.slot(number).is_some() {
+        if self.pending(number).is_some() {
             return None;
         }
-        Some(self.take_failure(number).map_or(Ok(()), |failure| Err(failure.error)))
+        Some(self.failed.remove(&number).map_or(Ok(()), |failure| Err(failure.error)))
     }
 
-    /// A `Confirmation` was dropped unresolved.
+    /// The application will not ask for the outcome of this publish.
     #[inline]
     pub(super) fn unwatch(&mut self, number: u64) {
-        if let Some(slot) = self.slot(number) {
-            *slot = Slot::Unwatched;
-        } else if let Some(Failure { error, is_reported: false }) = self.take_failure(number) {
+        if let Some(status) = self.pending(number) {
+            *status = Status::Unwatched;
+        } else if let Some(Failure { error, is_reported: false }) = self.failed.remove(&number) {
             self.unreported.add(error);
         }
     }
 
-    #[inline]
-    fn take_failure(&mut self, number: u64) -> Option<Failure> {
-        if self.failed.is_empty() { None } else { self.failed.remove(&number) }
-    }
-
-    /// The failures since this was last called that no `Confirmation` has given.
+    /// The failures since this was last called that were not claimed one by one.
     pub(super) fn take_failures(&mut self) -> Failures {
-        let mut held =
-            Vec::from_iter(self.failed.iter_mut().filter(|(_, failure)| !failure.is_reported));
-        held.sort_unstable_by_key(|(number, _)| **number);
-        for (_, failure) in held {
+        for failure in self.failed.values_mut().filter(|failure| !failure.is_reported) {
             failure.is_reported = true;
             self.unreported.add(failure.error.clone());
         }
-        std::mem::take(&mut self.unreported)
+        core::mem::take(&mut self.unreported)
     }
 }

@@ -1,0 +1,118 @@
+//! Closing a connection whose driver will not run again, because it was dropped or the process exits.
+
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use amqp_sansio::Instant;
+
+use super::exit::{self, Progress};
+use super::sync::{Mutex, lock, thread, try_lock};
+use super::{Machine, Shared};
+
+/// How long the drops of drivers may block their threads, all together.
+const BLOCKING_TIME: Duration = Duration::from_secs(1);
+
+/// The clock of a departure. The runtime's may stand still, or need thread-local state that is gone.
+pub(super) struct Departure {
+    at: Instant,
+    began: std::time::Instant,
+}
+
+impl Departure {
+    pub(super) fn now(&self) -> Instant {
+        self.at + self.began.elapsed()
+    }
+}
+
+/// Until when a drop may block. A runtime drops its drivers one after another, so those that come in
+/// a row share the time.
+fn blocking_deadline() -> std::time::Instant {
+    static DEADLINE: Mutex<Option<std::time::Instant>> = Mutex::new(None);
+    let (mut deadline, now) = (lock(&DEADLINE), std::time::Instant::now());
+    deadline.take_if(|deadline| *deadline + BLOCKING_TIME < now);
+    *deadline.get_or_insert(now + BLOCKING_TIME)
+}
+
+impl<M: Machine> Shared<M> {
+    /// Ends every call, and drops the socket.
+    pub(super) fn stop(&self) {
+        let link = std::mem::take(&mut *lock(&self.link));
+        drop(link);
+        let mut state = self.lock();
+        state.stop();
+        state.effects.wake_all();
+        let waker = state.driver.waker.take();
+        self.carry_out(state);
+        drop(waker);
+    }
+
+    /// Closes the connection in the place of its driver, which is being dropped.
+    pub(super) fn depart(self: Arc<Self>, registration: exit::Registration) {
+        let until = blocking_deadline();
+        if self.close_by_hand(|| std::time::Instant::now() < until) {
+            return self.stop();
+        }
+        let shared = self.clone();
+        let finish = move || {
+            shared.close_by_hand(|| true);
+            shared.stop();
+            drop(registration);
+        };
+        if thread::Builder::new().name("amqp-close".into()).spawn(finish).is_err() {
+            self.close_by_hand(|| true);
+            self.stop();
+        }
+    }
+
+    /// Tells whether it is done.
+    fn close_by_hand(&self, may_go_on: impl Fn() -> bool) -> bool {
+        loop {
+            let progress = self.step(true);
+            self.with(|_| ());
+            match progress {
+                Progress::Done => return true,
+                _ if !may_go_on() => return false,
+                Progress::Moved => {}
+                Progress::Idle | Progress::Locked => thread::sleep(exit::PAUSE),
+            }
+        }
+    }
+
+    /// One round of closing, by plain system calls, with no waker, logger or runtime. Unless it
+    /// `always_closes`, a connection that has nothing to lose is left alone.
+    pub(super) fn step(&self, always_closes: bool) -> Progress {
+        // An exit from a signal handler can come while this very thread holds either lock.
+        let Some(mut state) = self.try_lock() else { return Progress::Locked };
+        let is_at_risk = state.machine.has_messages_at_risk();
+        if state.driver.has_stopped || !(is_at_risk || always_closes || state.departure.is_some()) {
+            return Progress::Done;
+        }
+        let Some(mut link) = try_lock(&self.link) else { return Progress::Locked };
+        if !link.leave_runtime() {
+            state.stop();
+            return Progress::Done;
+        }
+        let begin = || Departure { at: self.latest.get(), began: std::time::Instant::now() };
+        let now = state.departure.get_or_insert_with(begin).now();
+        state.machine.close(now);
+        state.report_written(&mut link);
+        state.give_output(&mut link);
+        drop(state);
+
+        let mut buffer = [0; 16 << 10];
+        let read =
+            link.poll_transfer(&mut Context::from_waker(Waker::noop()), &mut buffer, true, now);
+        let has_moved = link.has_news() || !matches!(read, Ok(0));
+        let mut state = self.lock();
+        state.report_written(&mut link);
+        state.give_input(read.map(|count| &buffer[..count]), now);
+        state.handle_timeout(now);
+        if is_at_risk {
+            return if has_moved { Progress::Moved } else { Progress::Idle };
+        }
+        // The close has gone out, and nothing depends on its answer.
+        state.stop();
+        Progress::Done
+    }
+}

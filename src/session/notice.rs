@@ -1,0 +1,115 @@
+use alloc::string::String;
+use core::fmt;
+
+use super::Error;
+use crate::client::Returned;
+use crate::recovery::Entity;
+use crate::{ChannelId, CloseReason, Side, Text};
+
+/// Something that happened to a session. `Display` gives its line for a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Notice {
+    /// An endpoint is being dialled. Attempts count from 1 in each outage.
+    Connecting { endpoint: String, attempt: u32 },
+    /// An attempt has failed.
+    AttemptFailed { endpoint: String, cause: crate::Error },
+    /// The first connection is open, and calls are taken.
+    Opened,
+    /// The connection is lost, for this reason, and will be recovered.
+    Lost(crate::Error),
+    /// A queue that the broker named has a new name. Calls may go on using the old one.
+    QueueRenamed { old: Text<'static>, new: Text<'static> },
+    /// The broker refused to restore something, which is now forgotten.
+    NotRestored { entity: Entity, cause: crate::Error },
+    /// The connection works again.
+    Recovered,
+    /// Recovery has given up.
+    GaveUp,
+    /// The broker is short of a resource, for this reason, and publishes wait.
+    Blocked(Text<'static>),
+    /// Publishes go on. After the loss of a blocked connection, this comes just before `Recovered`.
+    Unblocked,
+    /// A mandatory message reached no queue.
+    Returned(Returned<'static>),
+    /// A channel has closed.
+    ChannelClosed { channel: ChannelId, reason: CloseReason },
+    /// The broker has cancelled a consumer.
+    ConsumerCancelled { channel: ChannelId, consumer_tag: Text<'static> },
+    /// No-ack deliveries are lost, because their consumer was released before it had read them.
+    DeliveriesDropped { channel: ChannelId, count: usize },
+    /// A channel was released with publishes that failed, and that nobody had asked about.
+    PublishesFailed { channel: ChannelId, error: Error },
+    /// The session has ended, for this reason.
+    Ended(Error),
+}
+
+/// How much a [`Notice`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    /// It is the ordinary course of things.
+    Debug,
+    /// An operator may want to know.
+    Info,
+    /// Messages are delayed or lost.
+    Warn,
+}
+
+impl Notice {
+    /// The level to log it at. `None` for what can come with every message or channel.
+    pub fn level(&self) -> Option<Level> {
+        Some(match self {
+            Self::Returned(_) | Self::GaveUp => return None,
+            Self::ChannelClosed { reason, .. }
+                if reason.is_normal() && reason.initiator == Side::Client =>
+            {
+                return None;
+            }
+            Self::Connecting { .. } | Self::Opened => Level::Debug,
+            Self::Ended(reason) if reason.is_own_close() => Level::Debug,
+            Self::AttemptFailed { .. }
+            | Self::QueueRenamed { .. }
+            | Self::Recovered
+            | Self::Unblocked
+            | Self::ChannelClosed { .. }
+            | Self::ConsumerCancelled { .. } => Level::Info,
+            _ => Level::Warn,
+        })
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connecting { endpoint, attempt } => {
+                write!(f, "connecting to {endpoint}, attempt {attempt}")
+            }
+            Self::AttemptFailed { endpoint, cause } => {
+                write!(f, "attempt failed at {endpoint}: {cause}")
+            }
+            Self::Opened => f.write_str("connection opened"),
+            Self::Lost(cause) => write!(f, "connection lost; recovering: {cause}"),
+            Self::QueueRenamed { old, new } => write!(f, "queue '{old}' is renamed to '{new}'"),
+            Self::NotRestored { entity, cause } => write!(f, "{entity} is not restored: {cause}"),
+            Self::Recovered => f.write_str("connection recovered"),
+            Self::GaveUp => f.write_str("recovery has given up"),
+            Self::Blocked(reason) => write!(f, "the broker blocks publishing: {reason}"),
+            Self::Unblocked => f.write_str("the broker allows publishing again"),
+            Self::Returned(message) => {
+                write!(f, "a message with the key '{}' reached no queue", message.routing_key())
+            }
+            Self::ChannelClosed { channel, reason } => write!(f, "channel {channel} {reason}"),
+            Self::ConsumerCancelled { channel, consumer_tag } => {
+                write!(f, "the broker cancelled consumer '{consumer_tag}' on channel {channel}")
+            }
+            Self::DeliveriesDropped { channel, count } => {
+                write!(f, "a no-ack consumer on channel {channel} left {count} deliveries unread")
+            }
+            Self::PublishesFailed { channel, error } => {
+                write!(f, "channel {channel} was dropped, and {error}")
+            }
+            Self::Ended(reason) => write!(f, "connection ended: {reason}"),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Requests, and the answers that wait for their callers.
+
+use super::consumers::give_back;
+use super::{Error, Result, Session, Topic};
+use crate::client::Delivery;
+use crate::method::{BasicGet, Method, MethodKind};
+use crate::{ChannelId, Fault, RequestId, Verdict};
+
+/// A request that the application has not abandoned.
+#[derive(Default)]
+pub(super) struct Call {
+    answer: Option<Result<Answer>>,
+    /// It is a no-ack get, whose message is acked when it is handed over.
+    acks: bool,
+}
+
+pub(super) enum Answer {
+    Reply(Method<'static>),
+    Fetched(Delivery<'static>, u32),
+}
+
+impl Session {
+    /// Sends a request other than a consume or a get. Its reply is kept for
+    /// [`poll_reply`](Self::poll_reply), unless it is [abandoned](Self::abandon_request).
+    pub fn request<'m>(
+        &mut self,
+        id: ChannelId,
+        method: impl Into<Method<'m>>,
+    ) -> Result<RequestId> {
+        let method = refuse_if_it_delivers(method.into())?;
+        let request = self.command(id, |client| client.request(id, method.clone()))?;
+        self.consumers.on_sent(id, &method, Some(request), &mut self.client, &mut self.events);
+        self.calls.insert(request, Call::default());
+        Ok(request)
+    }
+
+    /// Sends a method with no regard for its reply: a no-wait request, or an ack or nack with
+    /// `multiple`. If the broker refuses it, the channel closes.
+    pub fn send<'m>(&mut self, id: ChannelId, method: impl Into<Method<'m>>) -> Result<()> {
+        let method = refuse_if_it_delivers(method.into())?;
+        if method.expects_reply() {
+            return self.request(id, method).map(|request| self.abandon_request(request));
+        }
+        self.command(id, |client| client.send(id, method.clone()))?;
+        self.consumers.on_sent(id, &method, None, &mut self.client, &mut self.events);
+        self.has_unanswered = true;
+        Ok(())
+    }
+
+    /// Gives a request's reply, once.
+    pub fn poll_reply(&mut self, request: RequestId) -> Result<Method<'static>> {
+        match self.take_answer(request)?.0 {
+            Answer::Reply(reply) => Ok(reply),
+            Answer::Fetched(delivery, _) => {
+                give_back(&delivery, &mut self.client);
+                Err(Fault::UnexpectedMethod(MethodKind::BasicGetOk).into())
+            }
+        }
+    }
+
+    /// Asks for one message, which is kept for [`poll_get`](Self::poll_get).
+    pub fn get<'m>(&mut self, id: ChannelId, queue: impl Into<BasicGet<'m>>) -> Result<RequestId> {
+        // With no_ack on the wire, an abandoned get would lose its message.
+        let get = queue.into();
+        let acks = get.no_ack;
+        let request = self.command(id, |client| client.request(id, get.no_ack(false)))?;
+        self.calls.insert(request, Call { answer: None, acks });
+        Ok(request)
+    }
+
+    /// Gives a get's message, if the queue had one, and how many more it had ready.
+    pub fn poll_get(&mut self, request: RequestId) -> Result<Option<(Delivery<'static>, u32)>> {
+        let (Answer::Fetched(mut delivery, remaining), acks) = self.take_answer(request)? else {
+            return Ok(None);
+        };
+        if acks && core::mem::take(&mut delivery.needs_ack) {
+            self.settle(delivery.tag, Verdict::Ack)?;
+        }
+        Ok(Some((delivery, remaining)))
+    }
+
+    /// Has a request's reply discarded, and a get's message requeued. The request may still take
+    /// effect.
+    pub fn abandon_request(&mut self, request: RequestId) {
+        if let Some(Call { answer: Some(answer), .. }) = self.calls.remove(&request) {
+            self.on_answer(request, answer);
+        }
+    }
+
+    fn take_answer(&mut self, request: RequestId) -> Result<(Answer, bool)> {
+        let call = self.calls.get_mut(&request).ok_or(Fault::NothingToAnswer)?;
+        let acks = call.acks;
+        let Some(answer) = call.answer.take() else { return Err(self.wait(Topic::Reply(request))) };
+        self.calls.remove(&request);
+        Ok((answer?, acks))
+    }
+
+    pub(super) fn on_answer(&mut self, request: RequestId, answer: Result<Answer>) {
+        self.events.ready(Topic::Reply(request));
+        match (self.calls.get_mut(&request), answer) {
+            (Some(call), answer) => call.answer = Some(answer),
+            (None, Ok(Answer::Fetched(delivery, _))) => give_back(&delivery, &mut self.client),
+            (None, _) => {}
+        }
+    }
+}
+
+/// Nobody would take the messages that these bring.
+fn refuse_if_it_delivers(method: Method<'_>) -> Result<Method<'_>> {
+    match method.kind() {
+        kind @ (MethodKind::BasicConsume | MethodKind::BasicGet) => {
+            Err(Error::from(Fault::UnexpectedMethod(kind)))
+        }
+        _ => Ok(method),
+    }
+}
