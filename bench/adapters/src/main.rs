@@ -59,6 +59,9 @@ struct Arguments {
     /// Draw the rates into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Compare our adapters with those in this earlier build of the benchmark, in place of the peers
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "chart")]
+    baseline: Option<PathBuf>,
     #[command(subcommand)]
     child: Option<Child>,
 }
@@ -91,21 +94,33 @@ fn main() -> ExitCode {
         jobs.iter().for_each(|(number, job)| println!("{number:2}. {}", job.name));
         return ExitCode::SUCCESS;
     }
-    let only = &arguments.only[..];
+    let mut contenders = arguments.only;
+    if contenders.is_empty() {
+        contenders = Contender::value_variants().into();
+    }
+    contenders.retain(|contender| contender.is_ours() || arguments.baseline.is_none());
+    let this = std::env::current_exe().expect("the benchmark cannot find itself");
+    let programs = Vec::from_iter(arguments.baseline.as_deref().into_iter().chain([&*this]));
     let plan = Plan {
-        contenders: if only.is_empty() { Contender::value_variants() } else { only },
+        contenders: &contenders,
+        programs: &programs,
         runs: arguments.runs.map_or(runs, Into::into),
         duration: Duration::from_millis(arguments.millis.map_or(millis, Into::into)),
         broker: arguments.broker.as_deref(),
     };
     let mut rows = Vec::new();
     for (number, job) in &jobs {
-        println!("\n### {number}. {}\n", job.name);
         let row = plan.measure(*job, &format!("row {} of {}", rows.len() + 1, jobs.len()));
-        report::print_row(&row);
+        if arguments.baseline.is_none() {
+            println!("\n### {number}. {}\n", job.name);
+            report::print_row(&row);
+        }
         rows.push(row);
     }
-    report::print_summary(&rows);
+    match arguments.baseline {
+        Some(_) => report::print_change(&rows),
+        None => report::print_summary(&rows),
+    }
     if let Some(file) = &arguments.chart
         && let Err(error) = std::fs::write(file, chart::draw(&rows))
     {

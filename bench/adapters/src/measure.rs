@@ -1,6 +1,7 @@
 //! Has the contenders take turns at one row, and reduces their runs to figures.
 
 use std::io::IsTerminal;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::contenders::Contender;
@@ -14,6 +15,8 @@ pub struct Plan<'a> {
     /// About how long one run takes, unless the row has a count of its own.
     pub duration: Duration,
     pub broker: Option<&'a str>,
+    /// Builds of this benchmark. Each contender runs in each.
+    pub programs: &'a [&'a Path],
 }
 
 pub struct Row {
@@ -53,7 +56,8 @@ impl Row {
     }
 }
 
-struct Entrant {
+struct Entrant<'a> {
+    program: &'a Path,
     contender: Contender,
     /// With the count for its next run.
     job: Job,
@@ -62,7 +66,12 @@ struct Entrant {
 
 impl Plan<'_> {
     pub fn measure(&self, job: Job, progress: &str) -> Row {
-        let mut entrants = Vec::from_iter(self.contenders.iter().map(|&contender| Entrant {
+        let pairs = self
+            .contenders
+            .iter()
+            .flat_map(|one| self.programs.iter().map(move |program| (one, program)));
+        let mut entrants = Vec::from_iter(pairs.map(|(&contender, &program)| Entrant {
+            program,
             contender,
             job: job.with_count(if job.count > 0 { job.count } else { first_count(&job) }),
             samples: contender.excuse(&job).map(Outcome::Skipped).map_or(Ok(Vec::new()), Err),
@@ -71,7 +80,12 @@ impl Plan<'_> {
             show(&format!("{progress}, run {run} of {}", self.runs));
             for entrant in &mut entrants {
                 let Ok(samples) = &mut entrant.samples else { continue };
-                match self.sample(entrant.contender, &mut entrant.job, job.count == 0) {
+                match self.sample(
+                    entrant.contender,
+                    entrant.program,
+                    &mut entrant.job,
+                    job.count == 0,
+                ) {
                     Ok(sample) => samples.push(sample),
                     Err(error) => entrant.samples = Err(Outcome::Failed(error.to_string())),
                 }
@@ -86,10 +100,16 @@ impl Plan<'_> {
     }
 
     /// Each run fits the count for the next, and one that was far too short is not kept.
-    fn sample(&self, contender: Contender, job: &mut Job, fits: bool) -> runner::Result<Sample> {
+    fn sample(
+        &self,
+        contender: Contender,
+        program: &Path,
+        job: &mut Job,
+        fits: bool,
+    ) -> runner::Result<Sample> {
         let patience = Duration::from_secs(10) + 20 * self.duration;
         loop {
-            let sample = runner::run(contender, job, self.broker, patience)?;
+            let sample = runner::run(contender, program, job, self.broker, patience)?;
             if !fits {
                 return Ok(sample);
             }

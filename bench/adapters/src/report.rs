@@ -95,6 +95,25 @@ pub fn print_summary(rows: &[Row]) {
     }
 }
 
+/// For rows in which each contender ran first as the baseline, and then as this build.
+pub fn print_change(rows: &[Row]) {
+    let names = rows[0].outcomes.iter().step_by(2).map(|(contender, _)| contender.name());
+    let mut lines = vec![Vec::from_iter(["Work".into()].into_iter().chain(names))];
+    for row in rows {
+        let cells = row.outcomes.chunks(2).map(|pair| match (&pair[0].1, &pair[1].1) {
+            (Outcome::Measured(old), Outcome::Measured(new)) if row.job.paced => {
+                ratio(old.p50 / new.p50)
+            }
+            (Outcome::Measured(old), Outcome::Measured(new)) => ratio(new.rate / old.rate),
+            (Outcome::Failed(why), _) | (_, Outcome::Failed(why)) => format!("FAILED: {why}"),
+            _ => "skipped".into(),
+        });
+        lines.push([row.job.name.into()].into_iter().chain(cells).collect());
+    }
+    println!("Speed, as a ratio to the baseline's:\n");
+    print_table(&lines, 1);
+}
+
 fn not_peers(row: &Row) -> impl Iterator<Item = &(Contender, Outcome)> {
     row.outcomes.iter().filter(|(contender, _)| !contender.is_peer())
 }

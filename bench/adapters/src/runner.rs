@@ -2,6 +2,7 @@
 
 use std::io::read_to_string;
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
@@ -21,13 +22,14 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// Uses the canned server unless there is a broker. A contender that outlasts its `patience` is ended.
 pub fn run(
     contender: Contender,
+    program: &Path,
     job: &Job,
     broker: Option<&str>,
     patience: Duration,
 ) -> Result<Sample> {
     let once = || match broker {
-        Some(url) => against_broker(contender, job, url, patience),
-        None => against_canned(contender, job, patience),
+        Some(url) => against_broker(contender, program, job, url, patience),
+        None => against_canned(contender, program, job, patience),
     };
     // amiquip's I/O thread sometimes dies under load. A peer may try again; ours may not.
     let retries = if contender.is_peer() { 5 } else { 0 };
@@ -35,11 +37,16 @@ pub fn run(
     (0..retries).find_map(|_| once().inspect_err(complain).ok()).map_or_else(once, Ok)
 }
 
-fn against_canned(contender: Contender, job: &Job, patience: Duration) -> Result<Sample> {
+fn against_canned(
+    contender: Contender,
+    program: &Path,
+    job: &Job,
+    patience: Duration,
+) -> Result<Sample> {
     let listener = TcpListener::bind((tls::HOST, 0))?;
     let scheme = if job.tls { "amqps" } else { "amqp" };
     let url = format!("{scheme}://guest:guest@{}/%2f", listener.local_addr()?);
-    let mut command = contender.command(job, &url);
+    let mut command = contender.command(program, job, &url);
     let (config, root) = job.tls.then(tls::self_signed).unzip();
     command.envs(root.as_ref().map(|root| (tls::ROOT_VARIABLE, root.path())));
     thread::scope(|scope| {
@@ -57,6 +64,7 @@ fn against_canned(contender: Contender, job: &Job, patience: Duration) -> Result
 
 fn against_broker(
     contender: Contender,
+    program: &Path,
     job: &Job,
     url: &str,
     patience: Duration,
@@ -72,7 +80,7 @@ fn against_broker(
         }
         channel.wait_for_confirms()?;
     }
-    let sample = sample(contender.command(job, url), job, patience);
+    let sample = sample(contender.command(program, job, url), job, patience);
     let left = channel.delete_queue(QUEUE)? as usize;
     connection.close()?;
     let sample = sample?;

@@ -10,6 +10,7 @@ mod rabbitmq_c;
 mod tasks;
 
 use std::future::ready;
+use std::path::Path;
 use std::process::Command;
 
 use crate::job::{Acks, Job, Work};
@@ -73,12 +74,12 @@ impl Contender {
         })
     }
 
-    /// The process that does the job and prints a sample.
-    pub fn command(self, job: &Job, url: &str) -> Command {
+    /// The process that does the job and prints a sample. `program` is a build of this benchmark.
+    pub fn command(self, program: &Path, job: &Job, url: &str) -> Command {
         if self == Self::RabbitmqC {
             return rabbitmq_c::command(job, url);
         }
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut command = Command::new(program);
         command.args(["contend", &self.name(), job.name, &job.count.to_string(), url]);
         command
     }
