@@ -48,7 +48,10 @@ impl Channel {
         let get = queue.into();
         let send = |session: &mut Session| session.get(self.id(), get.clone());
         let fetched = self.connection().request(send, Session::poll_get).await?;
-        Ok(fetched.map(|(delivery, remaining)| Delivery::new(delivery, Some(remaining), self)))
+        Ok(fetched.map(|(delivery, remaining)| {
+            let settler = delivery.needs_ack.then_some(self);
+            Delivery::new(delivery, Some(remaining), settler)
+        }))
     }
 }
 
@@ -106,8 +109,14 @@ impl Consumer {
         } else {
             ready!(self.shared().poll_pace(cx));
         }
-        let next = self.taken.pop_front();
-        Poll::Ready(Ok(next.map(|delivery| Delivery::new(delivery, None, &self.channel))))
+        // This is read first, so that the delivery is then moved straight to where its caller wants it.
+        let needs_ack = self.taken.front().is_some_and(|delivery| delivery.needs_ack);
+        Poll::Ready(match self.taken.pop_front() {
+            Some(delivery) => {
+                Ok(Some(Delivery::new(delivery, None, needs_ack.then_some(&self.channel))))
+            }
+            None => Ok(None),
+        })
     }
 
     fn poll_take(&mut self, cx: &mut Context<'_>, timeout: Duration) -> Poll<Result<()>> {

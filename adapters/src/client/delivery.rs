@@ -63,10 +63,9 @@ impl Delivery {
     pub(super) fn new(
         inner: client::Delivery<'static>,
         remaining: Option<u32>,
-        channel: &Channel,
+        settler: Option<&Channel>,
     ) -> Self {
-        let settler =
-            if inner.needs_ack { Settler::Channel(channel.clone()) } else { Settler::None };
+        let settler = settler.cloned().map_or(Settler::None, Settler::Channel);
         Self { inner, remaining, settler }
     }
 
