@@ -8,7 +8,7 @@ use super::returns::Returns;
 use super::{Client, ClientRole, Confirmation, Delivery, Event, Outcome, Returned};
 use crate::connection::channels::Channel;
 use crate::connection::ledger::Entry;
-use crate::connection::message::{Envelope, Receipt};
+use crate::connection::message::Envelope;
 use crate::connection::role::{Events, HasEvent, Role, Rules};
 use crate::method::*;
 use crate::wire::ProtocolHeader;
@@ -38,6 +38,13 @@ pub(super) struct Sending {
     pub(super) is_returned: bool,
 }
 
+/// A message that the ledger has taken. A `tag` is the application's, with the channel's generation.
+pub(crate) enum Receipt {
+    Delivery { tag: u64, redelivered: bool, needs_ack: bool },
+    Fetched { tag: u64, redelivered: bool, needs_ack: bool, request: RequestId, message_count: u32 },
+    Returned { code: ReplyCode, publish: Option<u64> },
+}
+
 impl Role for ClientRole {}
 
 impl HasEvent for ClientRole {
@@ -46,6 +53,7 @@ impl HasEvent for ClientRole {
 
 impl Rules for ClientRole {
     type ChannelState = ChannelState;
+    type Receipt = Receipt;
     const SIDE: Side = Side::Client;
     const PEER: Side = Side::Server;
 
@@ -118,67 +126,49 @@ impl Rules for ClientRole {
     fn on_message(
         &self,
         channel: &mut Channel<ChannelState>,
-        Envelope { kind, number: tag, .. }: Envelope,
+        envelope: Envelope,
         message: &Message<'_>,
         limits: &Limits,
     ) -> Result<Receipt, Fault> {
-        let tag_base = channel.own.tag_base;
-        let (ledger, is_recovered) = (&mut channel.ledger, channel.own.recovering > 0);
-        match kind {
-            MethodKind::BasicDeliver => {
-                let needs_ack = !is_recovered && ledger.consumers.needs_ack(&message.label());
-                ledger.deliver(tag, needs_ack, limits).map(|()| Receipt {
-                    number: 0,
-                    needs_ack,
-                    tag_base,
-                })
+        let ledger = &mut channel.ledger;
+        let is_taken_back = channel.own.recovering > 0;
+        match envelope {
+            Envelope::Deliver { tag, redelivered } => {
+                let needs_ack = !is_taken_back && ledger.consumers.needs_ack(&message.label());
+                ledger.deliver(tag, needs_ack, limits)?;
+                let tag = tag.wrapping_add(channel.own.tag_base);
+                Ok(Receipt::Delivery { tag, redelivered, needs_ack })
             }
-            MethodKind::BasicGetOk => {
-                let (request, needs_ack) = ledger.fetch(tag, limits)?;
-                let is_void = is_recovered && ledger.unsettled.remove(tag);
-                Ok(Receipt {
-                    number: request.serial.into(),
-                    needs_ack: needs_ack && !is_void,
-                    tag_base,
-                })
+            Envelope::GetOk { tag, redelivered, message_count } => {
+                let (request, mut needs_ack) = ledger.fetch(tag, limits)?;
+                if is_taken_back && ledger.unsettled.remove(tag) {
+                    needs_ack = false;
+                }
+                let tag = tag.wrapping_add(channel.own.tag_base);
+                Ok(Receipt::Fetched { tag, redelivered, needs_ack, request, message_count })
             }
-            _ => Ok(Receipt { number: on_whole_return(channel, message), ..Receipt::default() }),
+            Envelope::Return { code } => {
+                Ok(Receipt::Returned { code, publish: on_whole_return(channel, message) })
+            }
+            Envelope::Publish { .. } => Err(Fault::UnexpectedMethod(MethodKind::BasicPublish)),
         }
     }
 
     #[inline(always)]
-    fn message_event(
-        channel: ChannelId,
-        envelope: Envelope,
-        Receipt { number, needs_ack, tag_base }: Receipt,
-        message: Message<'_>,
-    ) -> Event<'_> {
-        let (tag, redelivered) = (
-            DeliveryTag { channel, number: envelope.number.wrapping_add(tag_base) },
-            envelope.flag,
-        );
-        match envelope.kind {
-            MethodKind::BasicDeliver => {
+    fn message_event(channel: ChannelId, receipt: Receipt, message: Message<'_>) -> Event<'_> {
+        match receipt {
+            Receipt::Delivery { tag, redelivered, needs_ack } => {
+                let tag = DeliveryTag { channel, number: tag };
                 Event::Delivery(Delivery { tag, redelivered, needs_ack, message })
             }
-            MethodKind::BasicGetOk => Event::Fetched {
-                request: RequestId {
-                    channel,
-                    serial: number as u32,
-                    kind: MethodKind::BasicGet,
-                    expects_reply: true,
-                },
-                delivery: Delivery { tag, redelivered, needs_ack, message },
-                message_count: envelope.remaining,
-            },
-            _ => {
-                let publish = (number != 0).then_some(PublishId { channel, number });
-                Event::Returned(Returned {
-                    channel,
-                    publish,
-                    code: ReplyCode(envelope.number as u16),
-                    message,
-                })
+            Receipt::Fetched { tag, redelivered, needs_ack, request, message_count } => {
+                let tag = DeliveryTag { channel, number: tag };
+                let delivery = Delivery { tag, redelivered, needs_ack, message };
+                Event::Fetched { request, delivery, message_count }
+            }
+            Receipt::Returned { code, publish } => {
+                let publish = publish.map(|number| PublishId { channel, number });
+                Event::Returned(Returned { channel, publish, code, message })
             }
         }
     }
@@ -191,16 +181,18 @@ impl Rules for ClientRole {
         body_size: u64,
         limits: &Limits,
     ) -> Result<Event<'a>, Fault> {
-        let mut receipt = Receipt::default();
-        if envelope.kind == MethodKind::BasicReturn {
+        let receipt = if let Envelope::Return { code } = envelope {
             let so_far =
                 Fingerprinter::new(&head.exchange(), &head.routing_key(), head.properties());
             channel.own.returning = Some(so_far.into());
+            Receipt::Returned { code, publish: None }
         } else {
-            receipt = self.on_message(channel, envelope, &head, limits)?;
-            channel.ledger.begin_arrival(Entry::Delivery(envelope.number));
+            self.on_message(channel, envelope, &head, limits)?
+        };
+        if let Envelope::Deliver { tag, .. } | Envelope::GetOk { tag, .. } = envelope {
+            channel.ledger.begin_arrival(Entry::Delivery(tag));
         }
-        Ok(match Self::message_event(channel.id, envelope, receipt, head) {
+        Ok(match Self::message_event(channel.id, receipt, head) {
             Event::Delivery(head) => Event::DeliveryBegun { head, body_size },
             Event::Fetched { request, delivery: head, message_count } => {
                 Event::FetchBegun { request, head, message_count, body_size }
@@ -261,13 +253,13 @@ impl Rules for ClientRole {
     }
 }
 
-/// Gives the number of the publish that a return is for, or zero if it cannot tell.
-fn on_whole_return(channel: &mut Channel<ChannelState>, message: &Message<'_>) -> u64 {
+/// Gives the number of the publish that a return is for, if that can be told.
+fn on_whole_return(channel: &mut Channel<ChannelState>, message: &Message<'_>) -> Option<u64> {
     if channel.ledger.unconfirmed.len() == 0 {
-        return 0;
+        return None;
     }
     let returned = Fingerprint::of(&message.exchange(), &message.routing_key(), &message.into());
-    on_return(channel, returned).unwrap_or(0)
+    on_return(channel, returned)
 }
 
 fn on_return(channel: &mut Channel<ChannelState>, returned: Fingerprint) -> Option<u64> {

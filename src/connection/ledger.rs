@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
 use super::consumers::Consumers;
-use super::requests::{Pending, Requests};
+use super::requests::{Details, Pending, Requests, Successor};
 use super::tag_set::TagSet;
 use crate::wire::{Method, MethodKind};
 use crate::{ChannelId, Fault, Limit, Limits, RequestId};
@@ -64,32 +64,25 @@ impl Ledger {
         if expects_reply {
             Limit::Requests.admit(self.requests.len(), limits.max_requests)?;
         }
-        let (mut name, mut flag) = (&[][..], false);
         match method {
-            Method::QueueDeclare(declare) => name = &declare.queue,
-            Method::ChannelFlow(flow) => flag = flow.active,
-            Method::BasicGet(get) => flag = get.no_ack,
             Method::BasicConsume(consume) => {
-                (name, flag) = (&consume.consumer_tag, consume.no_ack);
-                if consume.no_wait && name.is_empty() {
+                let tag = &consume.consumer_tag;
+                if consume.no_wait && tag.is_empty() {
                     return Err(Fault::ConsumerTagRequired);
                 }
                 let room = limits.max_consumers.saturating_sub(self.requests.unnamed_consumes());
-                self.consumers.claim(name, room)?;
+                self.consumers.claim(tag, room)?;
                 if consume.no_wait {
-                    match self.requests.last_cancel(name) {
-                        Some(cancel) => cancel.successor = Some(consume.no_ack),
-                        None => self.consumers.start(name, consume.no_ack),
+                    match self.requests.successor_mut(tag) {
+                        Some(successor) => *successor = Some(Successor { no_ack: consume.no_ack }),
+                        None => self.consumers.start(tag, consume.no_ack),
                     }
                 }
             }
             Method::BasicCancel(cancel) if cancel.no_wait => {
                 self.abort_consumer(&cancel.consumer_tag)
             }
-            Method::BasicCancel(cancel) => {
-                name = &cancel.consumer_tag;
-                self.consumers.release(name);
-            }
+            Method::BasicCancel(cancel) => self.consumers.release(&cancel.consumer_tag),
             Method::BasicRecover(_) | Method::BasicRecoverAsync(_) => {
                 self.unsettled = TagSet::default();
                 self.in_doubt = true;
@@ -111,12 +104,7 @@ impl Ledger {
             self.first_select.get_or_insert(id);
         }
         if expects_reply {
-            self.requests.push_back(Pending {
-                id,
-                name: name.to_vec().into(),
-                flag,
-                successor: None,
-            });
+            self.requests.push_back(Pending { id, details: Details::of(method) });
         }
         Ok(id)
     }
@@ -143,7 +131,7 @@ impl Ledger {
     /// Enters a server's cancel, which is for the consumer that it has accepted, and not for one
     /// that is waiting to reuse the tag.
     pub(crate) fn revoke_consumer(&mut self, tag: &[u8]) {
-        if self.requests.has_consume(tag) || self.requests.last_cancel(tag).is_some() {
+        if self.requests.has_consume(tag) || self.requests.has_cancel(tag) {
             self.consumers.stop(tag);
         } else {
             self.consumers.abort(tag);
@@ -170,19 +158,18 @@ impl Ledger {
 
     /// Enters a server's reply that has no content.
     pub(crate) fn reply(&mut self, method: &Method<'_>) -> Result<RequestId, Fault> {
-        let &Pending { id, flag, successor, .. } = self.awaiting(method.kind())?;
-        let name = self.requests.pop_front().map(|pending| pending.name).unwrap_or_default();
-        match method {
-            Method::BasicConsumeOk(ok) => {
-                let tag = if name.is_empty() { &ok.consumer_tag } else { &name };
-                self.consumers.start(tag, flag);
-                if !self.consumers.is_claimed(tag) && self.requests.last_cancel(tag).is_none() {
+        let id = self.awaiting(method.kind())?.id;
+        match (self.requests.pop_front().map(|pending| pending.details), method) {
+            (Some(Details::Consume { tag, no_ack }), Method::BasicConsumeOk(ok)) => {
+                let tag = if tag.is_empty() { &ok.consumer_tag } else { &tag };
+                self.consumers.start(tag, no_ack);
+                if !self.consumers.is_claimed(tag) && !self.requests.has_cancel(tag) {
                     self.consumers.abort(tag);
                 }
             }
-            Method::BasicCancelOk(_) => match successor {
-                Some(no_ack) => self.consumers.start(&name, no_ack),
-                None => self.consumers.stop(&name),
+            (Some(Details::Cancel { tag, successor }), _) => match successor {
+                Some(Successor { no_ack }) => self.consumers.start(&tag, no_ack),
+                None => self.consumers.stop(&tag),
             },
             _ => {}
         }
@@ -191,10 +178,12 @@ impl Ledger {
 
     /// Enters a get-ok, and tells whether its message needs an ack.
     pub(crate) fn fetch(&mut self, tag: u64, limits: &Limits) -> Result<(RequestId, bool), Fault> {
-        let &Pending { id, flag: no_ack, .. } = self.awaiting(MethodKind::BasicGetOk)?;
-        self.deliver(tag, !no_ack, limits)?;
+        let Pending { id, details } = self.awaiting(MethodKind::BasicGetOk)?;
+        let id = *id;
+        let needs_ack = matches!(details, Details::Get { no_ack: false });
+        self.deliver(tag, needs_ack, limits)?;
         self.requests.pop_front();
-        Ok((id, !no_ack))
+        Ok((id, needs_ack))
     }
 
     #[inline(always)]
@@ -325,7 +314,11 @@ pub(crate) fn take(
     mut each: impl FnMut(RangeInclusive<u64>),
 ) -> bool {
     if !multiple {
-        return outstanding.remove(tag).then(|| each(tag..=tag)).is_some();
+        let is_outstanding = outstanding.remove(tag);
+        if is_outstanding {
+            each(tag..=tag);
+        }
+        return is_outstanding;
     }
     if tag != 0 && !outstanding.contains(tag) {
         return false;

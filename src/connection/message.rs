@@ -11,7 +11,7 @@ use super::content::Body;
 use crate::method::{BasicDeliver, BasicGetOk, BasicPublish, BasicReturn};
 use crate::wire::codec::{Encode, Reader, Writer};
 use crate::wire::{DecodeError, EncodeError, Method, MethodId, MethodKind, PropertiesRef};
-use crate::{Content, Error, Fault, TextRef, Value};
+use crate::{Content, Error, Fault, ReplyCode, TextRef, Value};
 
 /// A publish, a delivery or a return, with its properties and its body.
 ///
@@ -54,29 +54,26 @@ impl Names {
     }
 }
 
-/// The other fields of a content method. It is flat so that it stays in registers.
+/// The fields of a content method that are not among its [`Names`].
 #[derive(Clone, Copy)]
-pub(crate) struct Envelope {
-    pub(crate) kind: MethodKind,
-    /// The delivery tag, or a return's code.
-    pub(crate) number: u64,
-    /// A get-ok's `message_count`.
-    pub(crate) remaining: u32,
-    /// `redelivered`, or a publish's `mandatory`.
-    pub(crate) flag: bool,
-    pub(crate) immediate: bool,
-}
-
-/// What the channel's ledger made of a message.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Receipt {
-    /// The number of the publish, or the serial of the get; zero if there is none.
-    pub(crate) number: u64,
-    pub(crate) needs_ack: bool,
-    pub(crate) tag_base: u64,
+pub(crate) enum Envelope {
+    Publish { mandatory: bool, immediate: bool },
+    Deliver { tag: u64, redelivered: bool },
+    GetOk { tag: u64, redelivered: bool, message_count: u32 },
+    Return { code: ReplyCode },
 }
 
 impl Envelope {
+    #[inline(always)]
+    pub(crate) fn kind(self) -> MethodKind {
+        match self {
+            Self::Publish { .. } => MethodKind::BasicPublish,
+            Self::Deliver { .. } => MethodKind::BasicDeliver,
+            Self::GetOk { .. } => MethodKind::BasicGetOk,
+            Self::Return { .. } => MethodKind::BasicReturn,
+        }
+    }
+
     /// Decodes a method's payload, or gives `None` if no content follows the method.
     #[inline(always)]
     pub(super) fn decode(payload: &[u8]) -> Result<Option<(Self, Names)>, DecodeError> {
@@ -90,32 +87,28 @@ impl Envelope {
         let names = |exchange: &[u8], routing_key: &[u8], label: u64| {
             Names(payload.len() as u64 | at(exchange) << 16 | at(routing_key) << 32 | label << 48)
         };
-        let envelope =
-            |kind, number, flag| Self { kind, number, remaining: 0, flag, immediate: false };
         let mut reader = Reader::new(payload);
         let decoded = match MethodId::read(&mut reader)? {
             PUBLISH => {
                 let m = BasicPublish::read(&mut reader)?;
-                let envelope = envelope(MethodKind::BasicPublish, 0, m.mandatory);
-                (Self { immediate: m.immediate, ..envelope }, names(&m.exchange, &m.routing_key, 0))
+                let envelope = Self::Publish { mandatory: m.mandatory, immediate: m.immediate };
+                (envelope, names(&m.exchange, &m.routing_key, 0))
             }
             DELIVER => {
                 let m = BasicDeliver::read(&mut reader)?;
-                let envelope = envelope(MethodKind::BasicDeliver, m.delivery_tag, m.redelivered);
+                let envelope = Self::Deliver { tag: m.delivery_tag, redelivered: m.redelivered };
                 (envelope, names(&m.exchange, &m.routing_key, at(&m.consumer_tag)))
             }
             RETURN => {
                 let m = BasicReturn::read(&mut reader)?;
-                let envelope = envelope(MethodKind::BasicReturn, m.reply_code.0.into(), false);
+                let envelope = Self::Return { code: m.reply_code };
                 (envelope, names(&m.exchange, &m.routing_key, at(&m.reply_text)))
             }
             GET_OK => {
                 let m = BasicGetOk::read(&mut reader)?;
-                let envelope = envelope(MethodKind::BasicGetOk, m.delivery_tag, m.redelivered);
-                (
-                    Self { remaining: m.message_count, ..envelope },
-                    names(&m.exchange, &m.routing_key, 0),
-                )
+                let BasicGetOk { delivery_tag: tag, redelivered, message_count, .. } = m;
+                let envelope = Self::GetOk { tag, redelivered, message_count };
+                (envelope, names(&m.exchange, &m.routing_key, 0))
             }
             _ => return Ok(None),
         };

@@ -55,7 +55,7 @@ impl<R: Role> Connection<R> {
             && self.framer.is_between_frames()
             && let Some(whole) = Whole::find(input, self.max_payload, self.max_whole_body)
             && whole.channel != 0
-            && whole.envelope.kind.is_sent_by(R::PEER)
+            && whole.envelope.kind().is_sent_by(R::PEER)
             && let Some(channel) = self.channels.by_number(whole.channel)
             && channel.phase.is_listening()
             && channel.assembly.is_none()
@@ -65,10 +65,10 @@ impl<R: Role> Connection<R> {
                 Ok(receipt) => {
                     let id = channel.id;
                     self.after_message(whole.channel, whole.envelope);
-                    return Some(R::message_event(id, whole.envelope, receipt, whole.message));
+                    return Some(R::message_event(id, receipt, whole.message));
                 }
                 Err(fault) => {
-                    self.on_violation(whole.channel, fault, whole.envelope.kind.id(), now)
+                    self.on_violation(whole.channel, fault, whole.envelope.kind().id(), now)
                 }
             }
         }
@@ -205,7 +205,7 @@ impl<R: Role> Connection<R> {
             return Ok(None);
         }
         if let Some((envelope, names)) = Envelope::decode(&payload)? {
-            self.check_method(head.channel, envelope.kind)?;
+            self.check_method(head.channel, envelope.kind())?;
             let assembly = Assembly::begin(envelope, names, payload);
             if let Some(channel) = self.channels.by_number(head.channel) {
                 self.assembling += channel.assembly.insert(assembly).len();
@@ -228,7 +228,7 @@ impl<R: Role> Connection<R> {
     ) -> Result<(), Fault> {
         let assembly = self.channels.by_number(channel).and_then(|c| c.assembly.as_mut());
         let Some(assembly) = assembly else { return Ok(()) };
-        *failed = assembly.envelope.kind.id();
+        *failed = assembly.envelope.kind().id();
         let before = assembly.len();
         add(assembly)?;
         self.assembling += assembly.len() - before;
@@ -250,7 +250,7 @@ impl<R: Role> Connection<R> {
         channel.assembly = None;
         let receipt = self.role.on_message(channel, envelope, &message, &self.limits)?;
         self.after_message(number, envelope);
-        Ok(Some(R::message_event(id, envelope, receipt, message)))
+        Ok(Some(R::message_event(id, receipt, message)))
     }
 
     /// Gives a piece of a streamed body, unless a close has dropped the message.
@@ -279,7 +279,7 @@ impl<R: Role> Connection<R> {
     /// A get-ok is a reply too, so the channel's next request may go.
     #[inline]
     fn after_message(&mut self, channel: u16, envelope: Envelope) {
-        if R::SIDE == Side::Client && envelope.kind == MethodKind::BasicGetOk {
+        if R::SIDE == Side::Client && matches!(envelope, Envelope::GetOk { .. }) {
             self.release(channel);
         }
     }

@@ -3,22 +3,63 @@ use alloc::vec::Vec;
 
 use crate::RequestId;
 use crate::sorted_map::SortedMap;
-use crate::wire::{MethodKind, Text};
+use crate::wire::{Method, MethodKind, Text};
 
 /// A request that awaits its reply.
 pub(crate) struct Pending {
     pub(crate) id: RequestId,
-    /// The queue's name or the consumer's tag, where the reply repeats it.
-    pub(crate) name: Text<'static>,
-    /// `no_ack`, or a flow's `active`.
-    pub(crate) flag: bool,
-    /// For a cancel: the `no_ack` of a no-wait consume that reuses the tag after it.
-    pub(super) successor: Option<bool>,
+    pub(crate) details: Details,
 }
 
-impl Pending {
+/// What the reply to a request repeats or depends on.
+pub(crate) enum Details {
+    Declare {
+        queue: Text<'static>,
+    },
+    Flow {
+        active: bool,
+    },
+    Get {
+        no_ack: bool,
+    },
+    Consume {
+        /// Empty if the server is to choose it.
+        tag: Text<'static>,
+        no_ack: bool,
+    },
+    Cancel {
+        tag: Text<'static>,
+        successor: Option<Successor>,
+    },
+    Other,
+}
+
+/// The consumer of a no-wait consume that reuses a tag. It starts with the reply to the cancel
+/// before it.
+#[derive(Clone, Copy)]
+pub(crate) struct Successor {
+    pub(super) no_ack: bool,
+}
+
+impl Details {
+    pub(super) fn of(method: &Method<'_>) -> Self {
+        let copy = |text: &Text<'_>| text.to_vec().into();
+        match method {
+            Method::QueueDeclare(declare) => Self::Declare { queue: copy(&declare.queue) },
+            Method::ChannelFlow(flow) => Self::Flow { active: flow.active },
+            Method::BasicGet(get) => Self::Get { no_ack: get.no_ack },
+            Method::BasicConsume(consume) => {
+                Self::Consume { tag: copy(&consume.consumer_tag), no_ack: consume.no_ack }
+            }
+            Method::BasicCancel(cancel) => {
+                Self::Cancel { tag: copy(&cancel.consumer_tag), successor: None }
+            }
+            _ => Self::Other,
+        }
+    }
+
     fn is_unnamed_consume(&self) -> bool {
-        self.id.kind == MethodKind::BasicConsume && self.name.is_empty()
+        matches!(self, Self::Consume { tag, .. } if tag.is_empty())
     }
 }
 
@@ -49,31 +90,32 @@ impl core::ops::Deref for Requests {
 impl Requests {
     pub(super) fn push_back(&mut self, pending: Pending) {
         let place = self.first + self.queue.len() as u64;
-        if let Some(places) = self.places(pending.id.kind) {
-            places.insert(pending.name.to_vec(), place);
+        if let Some((places, tag)) = self.places(&pending.details) {
+            places.insert(tag.to_vec(), place);
         }
         self.recovers += usize::from(pending.id.kind == MethodKind::BasicRecover);
-        self.unnamed_consumes += usize::from(pending.is_unnamed_consume());
+        self.unnamed_consumes += usize::from(pending.details.is_unnamed_consume());
         self.queue.push_back(pending);
     }
 
     pub(crate) fn pop_front(&mut self) -> Option<Pending> {
         let (pending, place) = (self.queue.pop_front()?, self.first);
-        if let Some(places) = self.places(pending.id.kind)
-            && places.get(&pending.name[..]) == Some(&place)
+        if let Some((places, tag)) = self.places(&pending.details)
+            && places.get(tag) == Some(&place)
         {
-            places.remove(&pending.name[..]);
+            places.remove(tag);
         }
         self.recovers -= usize::from(pending.id.kind == MethodKind::BasicRecover);
-        self.unnamed_consumes -= usize::from(pending.is_unnamed_consume());
+        self.unnamed_consumes -= usize::from(pending.details.is_unnamed_consume());
         self.first += 1;
         Some(pending)
     }
 
-    fn places(&mut self, kind: MethodKind) -> Option<&mut Places> {
-        match kind {
-            MethodKind::BasicConsume => Some(&mut self.consumes),
-            MethodKind::BasicCancel => Some(&mut self.cancels),
+    /// The index that a consume or a cancel belongs in, and its key there.
+    fn places<'d>(&mut self, details: &'d Details) -> Option<(&mut Places, &'d [u8])> {
+        match details {
+            Details::Consume { tag, .. } => Some((&mut self.consumes, tag)),
+            Details::Cancel { tag, .. } => Some((&mut self.cancels, tag)),
             _ => None,
         }
     }
@@ -98,7 +140,16 @@ impl Requests {
         self.consumes.get(tag).is_some()
     }
 
-    pub(super) fn last_cancel(&mut self, tag: &[u8]) -> Option<&mut Pending> {
-        self.queue.get_mut((self.cancels.get(tag)? - self.first) as usize)
+    pub(super) fn has_cancel(&self, tag: &[u8]) -> bool {
+        self.cancels.get(tag).is_some()
+    }
+
+    /// What is to follow the newest unanswered cancel of `tag`, if there is such a cancel.
+    pub(super) fn successor_mut(&mut self, tag: &[u8]) -> Option<&mut Option<Successor>> {
+        let index = (self.cancels.get(tag)? - self.first) as usize;
+        match &mut self.queue.get_mut(index)?.details {
+            Details::Cancel { successor, .. } => Some(successor),
+            _ => None,
+        }
     }
 }

@@ -5,7 +5,7 @@ use alloc::collections::VecDeque;
 use core::fmt::Debug;
 
 use super::channels::Channel;
-use super::message::{Envelope, Receipt};
+use super::message::Envelope;
 use crate::wire::{Method, ProtocolHeader};
 use crate::{
     ChannelId, CloseReason, Connection, Error, Fault, Instant, Limits, Message, RequestId, Side,
@@ -46,6 +46,8 @@ pub(crate) type Events<R> = VecDeque<<R as HasEvent>::Event<'static>>;
 pub(crate) trait Rules: HasEvent + Sized + Send + 'static {
     /// What only this role keeps for a channel.
     type ChannelState: Default + Send;
+    /// All that a message's event needs beside the message: its envelope, as the ledger took it.
+    type Receipt;
     const SIDE: Side;
     const PEER: Side;
 
@@ -79,13 +81,12 @@ pub(crate) trait Rules: HasEvent + Sized + Send + 'static {
         envelope: Envelope,
         message: &Message<'_>,
         limits: &Limits,
-    ) -> Result<Receipt, Fault>;
+    ) -> Result<Self::Receipt, Fault>;
 
     /// Kept apart from `on_message`, so that the event is built in place and never moved.
     fn message_event(
         channel: ChannelId,
-        envelope: Envelope,
-        receipt: Receipt,
+        receipt: Self::Receipt,
         message: Message<'_>,
     ) -> Self::Event<'_>;
 

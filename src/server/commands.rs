@@ -7,7 +7,7 @@ use crate::connection::Sender;
 use crate::connection::command::Relayed;
 use crate::connection::ledger::{self, Entry};
 use crate::connection::outbox::SendMode;
-use crate::connection::requests::Pending;
+use crate::connection::requests::{Details, Pending};
 use crate::connection::send_queue::Turn;
 use crate::method::*;
 use crate::wire::codec::Encode;
@@ -26,18 +26,17 @@ impl Server {
         if is_close(request) {
             return self.answer_deferred(request.channel);
         }
-        let Some(Pending { name, flag, .. }) = self.in_turn(request)? else { return Ok(()) };
-        let name = name.clone();
-        let reply = match request.kind {
-            MethodKind::QueueDeclare if name.is_empty() => {
-                let (channel, serial) = (request.channel, request.serial);
+        let Some(pending) = self.in_turn(request)? else { return Ok(()) };
+        let RequestId { channel, serial, kind, .. } = request;
+        let reply = match &pending.details {
+            Details::Declare { queue } if queue.is_empty() => {
                 QueueDeclareOk::new(alloc::format!("amq.gen-{channel:?}-{serial}")).into()
             }
-            MethodKind::QueueDeclare => QueueDeclareOk::new(name).into(),
-            MethodKind::BasicConsume => BasicConsumeOk { consumer_tag: name }.into(),
-            MethodKind::BasicCancel => BasicCancelOk { consumer_tag: name }.into(),
-            MethodKind::ChannelFlow => ChannelFlowOk { active: *flag }.into(),
-            kind => {
+            Details::Declare { queue } => QueueDeclareOk::new(queue.clone()).into(),
+            Details::Consume { tag, .. } => BasicConsumeOk { consumer_tag: tag.clone() }.into(),
+            Details::Cancel { tag, .. } => BasicCancelOk { consumer_tag: tag.clone() }.into(),
+            Details::Flow { active } => ChannelFlowOk { active: *active }.into(),
+            Details::Get { .. } | Details::Other => {
                 kind.replies().last().ok_or_else(|| Error::local(Fault::NoReply(kind)))?.blank()
             }
         };
@@ -319,7 +318,7 @@ impl Server {
                 cancel.no_wait = true;
             }
             Method::BasicConsumeOk(ok)
-                if ledger.awaiting(kind).is_ok_and(|pending| pending.name != ok.consumer_tag) =>
+                if ledger.awaiting(kind).is_ok_and(|pending| names_another(pending, ok)) =>
             {
                 return Err(Error::local(Fault::UnknownConsumer));
             }
@@ -406,6 +405,11 @@ impl Server {
         );
         Ok(())
     }
+}
+
+/// Whether a consume-ok names another consumer than its request did.
+fn names_another(request: &Pending, ok: &BasicConsumeOk<'_>) -> bool {
+    matches!(&request.details, Details::Consume { tag, .. } if *tag != ok.consumer_tag)
 }
 
 fn is_close(request: RequestId) -> bool {

@@ -6,7 +6,7 @@ use alloc::format;
 use super::{Event, Publish, Server, ServerRole, Settlement};
 use crate::connection::channels::Channel;
 use crate::connection::ledger::Entry;
-use crate::connection::message::{Envelope, Receipt};
+use crate::connection::message::Envelope;
 use crate::connection::role::{HasEvent, Role, Rules};
 use crate::method::*;
 use crate::wire::ProtocolHeader;
@@ -21,6 +21,15 @@ pub(crate) struct ChannelState {
     pub(super) flows: usize,
 }
 
+/// A publish that the ledger has taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt {
+    /// `None` outside confirm mode.
+    number: Option<u64>,
+    mandatory: bool,
+    immediate: bool,
+}
+
 impl Role for ServerRole {}
 
 impl HasEvent for ServerRole {
@@ -29,6 +38,7 @@ impl HasEvent for ServerRole {
 
 impl Rules for ServerRole {
     type ChannelState = ChannelState;
+    type Receipt = Receipt;
     const SIDE: Side = Side::Server;
     const PEER: Side = Side::Client;
 
@@ -64,7 +74,9 @@ impl Rules for ServerRole {
             };
             return channel.ledger.settle(tag, multiple, report).map(|()| None);
         }
-        if let Some(feature) = legacy_feature(&method).filter(|_| !server.role.legacy_features) {
+        if !server.role.legacy_features
+            && let Some(feature) = legacy_feature(&method)
+        {
             return Err(Fault::NotImplemented(feature));
         }
         match &mut method {
@@ -95,20 +107,18 @@ impl Rules for ServerRole {
         _: &Message<'_>,
         limits: &Limits,
     ) -> Result<Receipt, Fault> {
-        if envelope.immediate && !self.legacy_features {
+        let Envelope::Publish { mandatory, immediate } = envelope else {
+            return Err(Fault::UnexpectedMethod(envelope.kind()));
+        };
+        if immediate && !self.legacy_features {
             return Err(Fault::NotImplemented("immediate=true"));
         }
-        Ok(Receipt { number: channel.ledger.publish(limits)?.unwrap_or(0), ..Receipt::default() })
+        Ok(Receipt { number: channel.ledger.publish(limits)?, mandatory, immediate })
     }
 
     #[inline(always)]
-    fn message_event(
-        channel: ChannelId,
-        envelope: Envelope,
-        receipt: Receipt,
-        message: Message<'_>,
-    ) -> Event<'_> {
-        Event::Publish(publish(channel, envelope, receipt, message))
+    fn message_event(channel: ChannelId, receipt: Receipt, message: Message<'_>) -> Event<'_> {
+        Event::Publish(publish(channel, receipt, message))
     }
 
     fn on_head<'a>(
@@ -120,8 +130,10 @@ impl Rules for ServerRole {
         limits: &Limits,
     ) -> Result<Event<'a>, Fault> {
         let receipt = self.on_message(channel, envelope, &head, limits)?;
-        channel.ledger.begin_arrival(Entry::Publish(receipt.number));
-        let head = Publish { is_head: true, ..publish(channel.id, envelope, receipt, head) };
+        if let Some(number) = receipt.number {
+            channel.ledger.begin_arrival(Entry::Publish(number));
+        }
+        let head = Publish { is_head: true, ..publish(channel.id, receipt, head) };
         Ok(Event::PublishBegun { head, body_size })
     }
 
@@ -155,11 +167,10 @@ impl Rules for ServerRole {
 #[inline(always)]
 fn publish(
     channel: ChannelId,
-    Envelope { flag: mandatory, immediate, .. }: Envelope,
-    Receipt { number, .. }: Receipt,
+    Receipt { number, mandatory, immediate }: Receipt,
     message: Message<'_>,
 ) -> Publish<'_> {
-    let id = (number != 0).then_some(PublishId { channel, number });
+    let id = number.map(|number| PublishId { channel, number });
     Publish { channel, id, mandatory, immediate, message, is_head: false }
 }
 
