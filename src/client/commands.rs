@@ -25,7 +25,8 @@ impl Client {
         self.outbox.check_reserve().map_err(Error::local)?;
         let number = self.channels.free_number(self.tuning.highest_channel());
         let channel = self.channels.open(number.map_err(Error::local)?);
-        self.enter(channel, &ChannelOpen {}.into()).map(|_| channel)
+        self.enter(channel, &ChannelOpen {}.into())?;
+        Ok(channel)
     }
 
     /// Sends a method that has a reply: a declare, bind, purge, delete, qos, consume, cancel, get,
@@ -261,6 +262,7 @@ impl Client {
     }
 }
 
+/// The server's number for one of the application's tags. A tag of another generation is refused.
 #[inline]
 fn tag_on_wire(tag: u64, base: u64) -> Result<u64, Error> {
     match tag.wrapping_sub(base) {

@@ -29,14 +29,14 @@ pub enum Event<'a> {
     ChannelOpened(ChannelId),
     /// A request has succeeded.
     Reply {
-        /// Which one.
+        /// The request.
         request: RequestId,
         /// The server's answer.
         method: Method<'a>,
     },
     /// A get has found a message. One that finds none ends in a `Reply` of `basic.get-empty`.
     Fetched {
-        /// Which one.
+        /// The request.
         request: RequestId,
         /// The message.
         delivery: Delivery<'a>,
@@ -45,7 +45,7 @@ pub enum Event<'a> {
     },
     /// A request will get no reply, because its channel or the connection has ended.
     Failed {
-        /// Which one.
+        /// The request.
         request: RequestId,
         /// The close, which is how a server refuses, or the connection's failure.
         error: Error,

@@ -12,8 +12,9 @@ const BLOCK: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub(super) struct Fingerprint {
+    /// A hash of the exchange and the routing key.
     pub(super) route: u64,
-    /// The route and the content.
+    /// A hash of the route and the content.
     pub(super) whole: u64,
 }
 
@@ -67,7 +68,9 @@ impl Fingerprinter {
 
     /// `rest` must begin at the start of a block.
     fn finish_with(mut self, rest: &[u8]) -> Fingerprint {
-        rest.chunks(BLOCK).for_each(|block| self.hasher.write(block));
+        for block in rest.chunks(BLOCK) {
+            self.hasher.write(block);
+        }
         Fingerprint { route: self.route, whole: self.hasher.finish() }
     }
 }

@@ -21,7 +21,8 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct ChannelState {
     pub(super) returns: Returns,
-    /// How many recovers await their reply. What arrives before that is requeued with the rest.
+    /// How many `basic.recover` requests await their reply. The server takes back whatever it
+    /// delivers before that reply.
     pub(super) recovering: usize,
     /// What is added to the server's delivery tags. Zero unless the channel has been reopened.
     pub(super) tag_base: u64,
@@ -34,7 +35,7 @@ pub(crate) struct ChannelState {
 pub(super) struct Sending {
     pub(super) number: u64,
     pub(super) so_far: Fingerprinter,
-    /// The server may have given it back without waiting for the rest.
+    /// The server may have returned the message without waiting for the rest of its body.
     pub(super) is_returned: bool,
 }
 
@@ -210,7 +211,9 @@ impl Rules for ClientRole {
         if let Some(so_far) = &mut channel.own.returning {
             so_far.add(&piece);
         }
-        if let Some(all) = channel.own.returning.take_if(|_| remaining == 0) {
+        if remaining == 0
+            && let Some(all) = channel.own.returning.take()
+        {
             on_return(channel, all.finish());
         }
         Event::Body { channel: channel.id, piece, remaining }
@@ -220,7 +223,9 @@ impl Rules for ClientRole {
         if let Some(sending) = &mut own.sending {
             sending.so_far.add(piece);
         }
-        if let Some(sent) = own.sending.take_if(|_| remaining == 0) {
+        if remaining == 0
+            && let Some(sent) = own.sending.take()
+        {
             let fingerprint = sent.so_far.finish();
             own.returns.expect(sent.number, fingerprint);
             if sent.is_returned {
@@ -231,12 +236,13 @@ impl Rules for ClientRole {
 
     fn on_abandoned(channel: &mut Channel<ChannelState>, error: &Error, events: &mut Events<Self>) {
         let unknown = Outcome::Unknown(error.clone());
-        // Zero with `multiple` is valid whatever is outstanding.
+        // This cannot fail: tag zero with `multiple` is valid whatever is outstanding.
         let _ = confirm(channel, 0, true, &unknown, events);
-        let requests =
-            core::iter::from_fn(|| channel.ledger.requests.pop_front()).map(|pending| pending.id);
-        let asked = requests.filter(|request| request.kind != MethodKind::ChannelOpen);
-        events.extend(asked.map(|request| Event::Failed { request, error: error.clone() }));
+        while let Some(pending) = channel.ledger.requests.pop_front() {
+            if pending.id.kind != MethodKind::ChannelOpen {
+                events.push_back(Event::Failed { request: pending.id, error: error.clone() });
+            }
+        }
     }
 
     fn channel_closed(channel: ChannelId, reason: CloseReason) -> Event<'static> {
@@ -298,7 +304,9 @@ fn confirm(
             let held = if is_end { 0 } else { channel.send_queue.held_messages() };
             tag = ledger.last_publish.saturating_sub(held);
         }
-        core::iter::from_fn(|| ledger.unconfirmed.pop_run(tag)).for_each(report);
+        while let Some(run) = ledger.unconfirmed.pop_run(tag) {
+            report(run);
+        }
     } else if ledger.unconfirmed.remove(tag) {
         report(tag..=tag);
     }

@@ -23,7 +23,8 @@ pub type Client = Connection<ClientRole>;
 
 /// Makes a [`Connection`] a [`Client`].
 pub struct ClientRole {
-    /// Dropped, and its secrets with it, when the handshake is done.
+    /// The state of the handshake. It is dropped, and its secrets with it, when the handshake is
+    /// done.
     handshake: Option<Box<handshake::Handshake>>,
     blocked: Option<Text<'static>>,
 }

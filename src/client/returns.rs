@@ -26,11 +26,12 @@ pub(super) struct Returns {
     /// For a fingerprint that was returned, the numbers that the return may have meant. Marking each
     /// at once would be quadratic when every message comes back.
     suspects: SortedMap<u64, RangeInclusive<u64>>,
-    /// The next return is for a later publish than this.
+    /// The newest publish that a return has matched. The next return is likely for a later one.
     last_match: u64,
-    /// The last publish that a search has looked at, and by fingerprint the unconfirmed ones that it
-    /// passed over. Looking at them again would be quadratic when no return matches.
+    /// The last publish that a search has looked at.
     last_searched: u64,
+    /// The unconfirmed publishes that searches have passed over, by fingerprint and number. Looking
+    /// at them again would be quadratic when no return matches.
     passed_over: SortedMap<(u64, u64), ()>,
     /// Returns for publishes from before confirm mode may still be on their way.
     pub(super) strays_possible: bool,

@@ -412,7 +412,8 @@ impl<R: Role> Connection<R> {
             let own = own.map(|reason| Error::ChannelClosed(reason.clone().into()));
             R::on_abandoned(&mut channel, own.as_ref().unwrap_or(error), &mut self.events);
         }
-        (self.outbox.held, self.assembling) = (0, 0);
+        self.outbox.held = 0;
+        self.assembling = 0;
     }
 
     pub(crate) fn begin_closing(&mut self, now: Instant) {

@@ -132,7 +132,9 @@ impl Outbox {
 
     /// Writes a method of the handshake that holds the caller's data, if it fits.
     pub(crate) fn write_checked(&mut self, method: &Method<'_>) -> Result<(), Error> {
-        self.measure_method(method).map(|_| self.write(0, method))
+        self.measure_method(method)?;
+        self.write(0, method);
+        Ok(())
     }
 
     pub(crate) fn write_raw(&mut self, bytes: &[u8]) {
@@ -140,7 +142,8 @@ impl Outbox {
     }
 
     pub(super) fn discard(&mut self) {
-        (self.output, self.taken) = (Output::default(), 0);
+        self.output = Output::default();
+        self.taken = 0;
     }
 }
 

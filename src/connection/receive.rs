@@ -237,8 +237,10 @@ impl<R: Role> Connection<R> {
 
     /// Gives the channel's message if it is complete, or its head if the body is to be streamed.
     fn take_message<'a>(&mut self, number: u16) -> Result<Option<R::Event<'a>>, Fault> {
-        let channel = self.channels.by_number(number).filter(|_| self.phase.is_listening());
-        let Some(channel) = channel else { return Ok(None) };
+        if !self.phase.is_listening() {
+            return Ok(None);
+        }
+        let Some(channel) = self.channels.by_number(number) else { return Ok(None) };
         let assembly = channel.assembly.as_mut().filter(|a| a.is_streamed || a.is_complete());
         let Some(assembly) = assembly else { return Ok(None) };
         self.assembling -= assembly.len();
@@ -261,9 +263,10 @@ impl<R: Role> Connection<R> {
     ) -> Result<Option<R::Event<'a>>, Fault> {
         let Some((piece, end)) = self.framer.stream(input) else { return Ok(None) };
         end.map_or(Ok(()), check_end)?;
-        let is_wanted = self.phase.is_listening() && !piece.is_empty();
-        let channel = self.channels.by_number(number).filter(|_| is_wanted);
-        let Some(channel) = channel else { return Ok(None) };
+        if !self.phase.is_listening() || piece.is_empty() {
+            return Ok(None);
+        }
+        let Some(channel) = self.channels.by_number(number) else { return Ok(None) };
         let Some(assembly) = &mut channel.assembly else { return Ok(None) };
         assembly.count(&piece);
         let (envelope, remaining) = (assembly.envelope, assembly.missing());

@@ -287,7 +287,8 @@ impl SendQueue {
     /// Forgets what was held, because the channel has ended.
     pub(super) fn discard(&mut self, outbox: &mut Outbox) {
         self.streaming = Streaming::Idle;
-        (self.held_messages, self.last_ack) = (0, None);
+        self.held_messages = 0;
+        self.last_ack = None;
         self.forget_from(0, outbox);
     }
 

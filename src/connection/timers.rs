@@ -70,7 +70,9 @@ impl Timers {
     }
 
     pub(super) fn begin_close(&mut self, deadline: Instant, backlog: usize) {
-        (self.deadline, self.backlog, self.progressed) = (Some(deadline), backlog, false);
+        self.deadline = Some(deadline);
+        self.backlog = backlog;
+        self.progressed = false;
     }
 
     /// A slow link that is still taking what was accepted before the close gets more time.

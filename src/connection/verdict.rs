@@ -22,7 +22,8 @@ impl Verdict {
     /// not count toward a quorum queue's delivery limit.
     pub const REQUEUE: Self = Self::Reject { requeue: true };
 
-    /// What `reject` sends: a `basic.reject` after which the server dead-letters or drops the message.
+    /// What `reject` sends: a `basic.reject`, after which the server dead-letters or drops the
+    /// message.
     pub const REJECT: Self = Self::Reject { requeue: false };
 
     /// Whether the message is to be delivered again.

@@ -17,7 +17,7 @@ impl RecoveringClient {
 
     #[cold]
     fn why_not_open(&self) -> Error {
-        // In `Up`, the connection has failed but `receive` has yet to get to that.
+        // In phase `Up`, the connection has failed and `receive` has yet to report the loss.
         if self.is_recovering() || (self.phase == Phase::Up && self.policy.enabled) {
             return Error::Recovering;
         }
@@ -30,10 +30,13 @@ impl RecoveringClient {
 
     /// See [`Client::open_channel`](crate::Client).
     pub fn open_channel(&mut self) -> Result<ChannelId, Error> {
-        // A channel whose close is still among the events may be about to lose its number.
+        // The new channel may take the number of one whose close is still among the client's
+        // events. That close must be noted first, or the two would share a record.
         self.catch_up();
         self.check_open()?;
-        self.client.open_channel().inspect(|id| self.records.insert(*id))
+        let channel = self.client.open_channel()?;
+        self.records.insert(channel);
+        Ok(channel)
     }
 
     /// See [`Connection::close_channel`](crate::Connection::close_channel). Queues, exchanges and
@@ -46,11 +49,14 @@ impl RecoveringClient {
         }
         self.check_open()?;
         self.client.close_channel(channel)?;
-        self.records.get_mut(channel).into_iter().for_each(|record| record.is_closing = true);
+        if let Some(record) = self.records.get_mut(channel) {
+            record.is_closing = true;
+        }
         Ok(())
     }
 
-    /// Cancels a consumer. While there is no connection it ends at once, and there is no request.
+    /// Cancels a consumer. While there is no connection, the consumer ends at once and no request
+    /// is made.
     pub fn cancel(
         &mut self,
         channel: ChannelId,
@@ -132,7 +138,7 @@ impl RecoveringClient {
             && record.settings.mode == ChannelMode::Transactional
         {
             record.has_work_at_risk |= sent.is_ok();
-            // The rest of the transaction must not take effect without this.
+            // The rest of the transaction must not take effect without the refused settlement.
             record.is_interrupted |= sent == Err(Error::Misuse(Fault::StaleDelivery));
         }
         sent
@@ -220,7 +226,9 @@ impl RecoveringClient {
         let record = self.records.get_mut(channel).ok_or_else(unknown)?;
         let consumer = record.consumers.get_mut(consumer_tag).ok_or_else(unknown)?;
         if arguments.get(STREAM_OFFSET).is_some() {
-            (consumer.last_offset, consumer.is_stream, record.has_streams) = (None, true, true);
+            consumer.last_offset = None;
+            consumer.is_stream = true;
+            record.has_streams = true;
         }
         consumer.consume.arguments = arguments.into_owned();
         Ok(())
@@ -238,9 +246,13 @@ impl RecoveringClient {
     fn submit(&mut self, channel: ChannelId, mut method: Method<'_>) -> Result<RequestId, Error> {
         self.check_open()?;
         let kind = method.kind();
-        // The server's choice of a name would never be learnt, so the queue could not be restored.
-        let is_nameless = matches!(&method, Method::QueueDeclare(declare) if declare.no_wait && declare.queue.is_empty());
-        if is_nameless && self.policy.enabled {
+        // Without a reply the server's choice of a name is never learnt, so the queue could not be
+        // restored.
+        if let Method::QueueDeclare(declare) = &method
+            && declare.no_wait
+            && declare.queue.is_empty()
+            && self.policy.enabled
+        {
             return Err(Error::local(Fault::QueueNameRequired));
         }
         let Some(record) = self.records.get_mut(channel) else {
@@ -258,7 +270,8 @@ impl RecoveringClient {
             (MethodKind::BasicCancel, _) | (_, ChannelMode::Transactional) => {}
             _ => return Err(interruption(record, false)),
         }
-        // A reopened channel has no last declared queue.
+        // The server does not know which queue a reopened channel declared last, so an empty name
+        // is spelt out.
         let is_declare = |earlier: &Method<'_>| earlier.kind() == MethodKind::QueueDeclare;
         if self.restoration.has_run() && !record.unanswered().any(is_declare) {
             record.name_last_queue(&mut method, &self.topology);
@@ -283,7 +296,7 @@ impl RecoveringClient {
                 self.topology.note_use(&record.last_queue, self.now);
             }
             Method::BasicGet(get) => self.topology.note_use(&get.queue, self.now),
-            // The next login needs it even if a loss takes the reply.
+            // The next login needs the new secret even if a loss takes the reply.
             Method::ConnectionUpdateSecret(update) => {
                 for config in &mut self.endpoints {
                     config.password = update.new_secret.clone().into_owned();
@@ -304,8 +317,8 @@ impl RecoveringClient {
         Ok(id)
     }
 
-    /// Sends a request of recovery's own. If that fails, the channel or the connection is ending,
-    /// which an event will tell.
+    /// Sends a request of recovery's own, whose reply the application does not see. `None` means
+    /// that the channel or the connection is ending, which an event will tell.
     pub(super) fn ask(&mut self, channel: ChannelId, method: Method<'_>) -> Option<RequestId> {
         let id = self.client.request(channel, method).ok()?;
         if let Some(record) = self.records.get_mut(channel) {
@@ -320,7 +333,8 @@ fn copy_of(method: &BasicPublish<'_>, content: &Content<'_>) -> Result<Message<'
     Message::new(method.clone(), Content::new(content.body()).properties(content.as_properties()))
 }
 
-/// The error for an interrupted channel. A transaction stays failed until it is ended.
+/// The error for a channel that lost work with its connection. Lost publishes are reported once; a
+/// lost transaction is reported until it is ended.
 #[cold]
 fn interruption(record: &mut Record, ends_transaction: bool) -> Error {
     if record.settings.mode != ChannelMode::Transactional {
@@ -328,7 +342,8 @@ fn interruption(record: &mut Record, ends_transaction: bool) -> Error {
         return Error::MessagesMayBeLost;
     }
     if ends_transaction {
-        (record.is_interrupted, record.has_work_at_risk) = (false, false);
+        record.is_interrupted = false;
+        record.has_work_at_risk = false;
     }
     Error::TransactionAborted
 }

@@ -23,16 +23,16 @@ pub enum Event<'a> {
     /// Drop the socket, if there still is one, and open a new one to this endpoint. If that fails,
     /// call `handle_eof` or `handle_transport_error`. The handshake deadline runs from now.
     Dial {
-        /// Which one, counted from 0.
+        /// The index of the endpoint.
         endpoint: usize,
         /// The number of the attempt since the start or the loss, counted from 1.
         attempt: u32,
     },
     /// An attempt has failed.
     AttemptFailed {
-        /// Which endpoint it was for.
+        /// The index of the endpoint that was tried.
         endpoint: usize,
-        /// Why.
+        /// Why the attempt failed.
         cause: Error,
     },
     /// The connection is lost, for this reason. Until `Recovered`, commands fail with
@@ -47,7 +47,7 @@ pub enum Event<'a> {
     },
     /// Something could not be restored, and is forgotten. The rest goes on.
     NotRestored {
-        /// What.
+        /// What could not be restored.
         entity: Entity,
         /// The server's refusal.
         cause: Error,

@@ -23,7 +23,7 @@ impl RecoveringClient {
         now: Instant,
     ) -> Result<Option<Event<'a>>, Error> {
         self.now = now;
-        // Apart from the rest, a plain delivery is built once and in its caller's place.
+        // A plain delivery bypasses `on_event`, so that it is built once, in the caller's place.
         if self.events.is_empty()
             && let Some(event) = self.client.receive_message(input, now)
         {
@@ -67,7 +67,8 @@ impl RecoveringClient {
             .is_some_and(|record| record.has_streams || !record.pending.is_empty())
     }
 
-    /// Gives what the caller is to get, unless there is more to do first.
+    /// Handles one result of the client's `receive`, and gives what recovery's own `receive` is to
+    /// return. `None` means that the loop goes on.
     fn digest<'a>(
         &mut self,
         received: Result<Option<client::Event<'a>>, Error>,
@@ -91,7 +92,10 @@ impl RecoveringClient {
         }
         self.dial_if_due();
         self.restore();
-        self.events.is_empty().then(|| self.failure.clone().map_or(Ok(None), Err))
+        if !self.events.is_empty() {
+            return None;
+        }
+        Some(self.failure.clone().map_or(Ok(None), Err))
     }
 
     /// Takes note of the events that the connection has queued, and keeps them for `receive`.
@@ -153,13 +157,13 @@ impl RecoveringClient {
             }
             client::Event::Returned(returned) => {
                 let record = self.records.get(returned.channel)?;
-                returned
-                    .publish
-                    .iter_mut()
-                    .for_each(|publish| publish.number = record.publish_number(publish.number));
+                if let Some(publish) = &mut returned.publish {
+                    publish.number = record.publish_number(publish.number);
+                }
             }
-            // The broker cancels a consumer when its queue is deleted. If the application did
-            // that, the name may be a new queue's by now.
+            // The broker cancels a consumer when its queue is deleted, so the queue is forgotten.
+            // If the application deleted it, it is forgotten already, and its name may be a new
+            // queue's.
             client::Event::Cancelled { channel, consumer_tag } => {
                 let record = self.records.get_mut(*channel)?;
                 if let Some(consumer) = record.consumers.remove(&consumer_tag[..])
@@ -173,7 +177,7 @@ impl RecoveringClient {
         Some(Event::Client(event))
     }
 
-    /// Tells whether the request was the application's.
+    /// Records a request that has succeeded, and tells whether it was the application's.
     fn on_reply(&mut self, request: RequestId, reply: Option<&Method<'_>>) -> bool {
         self.on_step_done(request, reply);
         let Some(record) = self.records.get_mut(request.channel()) else { return false };
@@ -190,7 +194,7 @@ impl RecoveringClient {
         is_applications
     }
 
-    /// Tells whether the request was the application's.
+    /// Records a request that gets no reply, and tells whether it was the application's.
     fn on_failed(&mut self, request: RequestId, error: &Error) -> bool {
         let Some(record) = self.records.get_mut(request.channel()) else { return false };
         let Some(Pending { asked, .. }) =
@@ -203,7 +207,8 @@ impl RecoveringClient {
             while record.pending.pop_front_if(|pending| pending.id.is_none()).is_some() {}
         } else {
             match asked {
-                // An empty name after this must not be taken for the queue before it.
+                // A later empty name must not be taken for the queue that was declared before this
+                // one.
                 Some(Asked { method: Method::QueueDeclare(declare), .. }) => {
                     record.last_queue = self.topology.key_of(&declare.queue);
                 }
@@ -222,7 +227,7 @@ impl RecoveringClient {
         if matches!(outcome, Outcome::Unknown(cause) if !is_over_a_publish(cause))
             && !record.copies.is_empty()
         {
-            // They are sent again, or reported when the channel ends.
+            // These publishes are sent again, or are reported when the channel ends.
             return;
         }
         record.unconfirmed -= (numbers.end() - numbers.start() + 1) as usize;
@@ -245,7 +250,8 @@ impl RecoveringClient {
         }
     }
 
-    /// Gives the channel's settings, unless it was forgotten already.
+    /// Drops a channel's record, and reports its kept publishes as unknown. Gives the channel's
+    /// settings, or `None` if it had no record.
     fn forget_channel(&mut self, channel: ChannelId, cause: &Error) -> Option<ChannelSettings> {
         let record = self.records.remove(channel)?;
         for consumer in record.consumers.values() {
@@ -257,12 +263,13 @@ impl RecoveringClient {
         Some(record.settings)
     }
 
-    /// Forgets everything, for good.
+    /// Forgets all channels and the whole topology, because no connection will follow.
     pub(super) fn end(&mut self, cause: &Error) {
         for channel in Vec::from_iter(self.records.iter().map(|record| record.id)) {
             self.forget_channel(channel, cause);
         }
-        (self.topology, self.restoration) = Default::default();
+        self.topology = Default::default();
+        self.restoration = Default::default();
     }
 
     /// Notes on each channel that its connection has gone.
@@ -291,7 +298,8 @@ fn confirmed(channel: ChannelId, numbers: RangeInclusive<u64>, outcome: Outcome)
     Event::Client(client::Event::Confirmed(Confirmation { channel, numbers, outcome }))
 }
 
-/// A message that the broker has closed the connection over would end each new one too.
+/// Whether the broker closed the connection over a publish. Sending that message again would end
+/// each new connection too.
 fn is_over_a_publish(cause: &Error) -> bool {
     cause.close_reason().is_some_and(|reason| reason.method == Some(MethodKind::BasicPublish.id()))
 }

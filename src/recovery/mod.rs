@@ -1,9 +1,9 @@
 //! A client that outlives its connections: it reconnects, fails over, restores what the application
 //! had set up, and refreshes tokens. Like the rest of the core it does no I/O, and only asks for dials.
 //!
-//! The loop is a [`Client`]'s, with three differences: the client's events come in [`Event::Client`],
-//! a socket is opened when [`Event::Dial`] says so, and the loop ends only when `receive` fails or
-//! gives the client's `Closed`.
+//! The loop is a [`Client`]'s, with three differences: the client's events come in
+//! [`Event::Client`], a socket is opened when [`Event::Dial`] says so, and the loop ends only when
+//! `receive` fails or gives the client's `Closed`.
 //!
 //! ```
 //! use amqp_sansio::recovery::{Event, Policy, RecoveringClient};
@@ -53,11 +53,11 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Connecting,
-    /// The next dial is at this time, or once the old connection has said its last, if that is later.
+    /// The next dial is at this time, or when the old connection has finished if that is later.
     Waiting(Instant),
     Restoring,
     Up,
-    /// The application has closed it, or recovery has given up.
+    /// The application has closed or aborted the client, or recovery has given up.
     Ending,
 }
 
@@ -73,8 +73,9 @@ pub struct RecoveringClient {
     now: Instant,
     phase: Phase,
     has_opened: bool,
-    /// Of this outage.
+    /// How many attempts this outage, or the first connect, has had.
     attempts: u32,
+    /// How many of those attempts ended in a refused login or virtual host.
     refusals: u32,
     failure: Option<Error>,
     /// When to ask for credentials, and when the present ones expire.
@@ -147,8 +148,9 @@ impl RecoveringClient {
         self.client.output_chunks()
     }
 
-    /// See [`Connection::take_output`](crate::Connection::take_output). Drop what is left of
-    /// `batch` with the socket, and do not report it: it belongs to one connection.
+    /// See [`Connection::take_output`](crate::Connection::take_output). The bytes belong to one
+    /// connection: at [`Event::Dial`], drop what is left of `batch` and do not report it as
+    /// written.
     #[inline]
     pub fn take_output(&mut self, batch: &mut Output) {
         self.client.take_output(batch);
@@ -173,19 +175,19 @@ impl RecoveringClient {
         self.client.pause_input(paused, now);
     }
 
-    /// Whether commands are taken: it is open, and neither recovering nor closing.
+    /// Whether commands are taken: the client is open, and neither recovering nor closing.
     #[inline]
     pub fn is_open(&self) -> bool {
         self.phase == Phase::Up && self.client.is_open()
     }
 
-    /// Whether it is between [`Event::Lost`] and [`Event::Recovered`].
+    /// Whether the client is between [`Event::Lost`] and [`Event::Recovered`].
     #[inline]
     pub fn is_recovering(&self) -> bool {
         self.has_opened && !matches!(self.phase, Phase::Up | Phase::Ending)
     }
 
-    /// Whether it has ended for good, and its last bytes are written.
+    /// Whether the client has ended for good, and its last bytes are written.
     pub fn is_finished(&self) -> bool {
         self.phase == Phase::Ending && self.client.is_finished()
     }
@@ -215,7 +217,8 @@ impl RecoveringClient {
     }
 
     fn refresh_at(&self) -> Option<Instant> {
-        self.refresh.filter(|_| self.client.is_open()).map(|(at, _)| at)
+        let (at, _) = self.refresh?;
+        self.client.is_open().then_some(at)
     }
 
     /// Reports that the socket has ended or failed, or could not be opened. Call
@@ -255,8 +258,8 @@ impl RecoveringClient {
         self.client.abort(error);
     }
 
-    /// Tells whether there was no connection. A blank one then stands in, so that the ending is
-    /// reported as any other, and not as the last attempt's failure.
+    /// Makes no more attempts, and tells whether there was no open connection. A blank connection
+    /// then stands in, so that the ending is not reported as the last attempt's failure.
     fn stop_recovering(&mut self) -> bool {
         let phase = core::mem::replace(&mut self.phase, Phase::Ending);
         let is_unconnected = matches!(phase, Phase::Waiting(_) | Phase::Connecting);
@@ -276,8 +279,8 @@ impl RecoveringClient {
             .lifetime
             .map(|lifetime| (now + (lifetime / 4 * 3).max(Duration::from_secs(1)), now + lifetime));
         let is_new = self.endpoints[self.endpoint].password != credentials.secret;
-        let mut is_in_time = false;
-        let dialling = self.client.unsent_login().inspect(|_| is_in_time = true);
+        let dialling = self.client.unsent_login();
+        let is_in_time = dialling.is_some();
         for config in self.endpoints.iter_mut().chain(dialling) {
             config.password = credentials.secret.clone();
             config.username = credentials.username.as_ref().unwrap_or(&config.username).clone();
@@ -287,7 +290,8 @@ impl RecoveringClient {
     }
 
     fn send_secret(&mut self) {
-        if self.client.is_open() && core::mem::take(&mut self.is_secret_stale) {
+        if self.client.is_open() && self.is_secret_stale {
+            self.is_secret_stale = false;
             let new_secret = self.endpoints[self.endpoint].password.clone();
             self.ask(
                 ChannelId::CONNECTION,
@@ -304,13 +308,15 @@ impl RecoveringClient {
         self.now + self.policy.backoff(round, &mut self.random)
     }
 
-    /// The connection has ended without the application's asking.
+    /// Handles the end of a connection that the application did not ask for: plans the next dial,
+    /// or gives up.
     fn on_loss(&mut self, cause: Error) {
         if self.phase != Phase::Up {
             self.refusals += u32::from(self.is_refusal(&cause));
             self.emit(Event::AttemptFailed { endpoint: self.endpoint, cause: cause.clone() });
         } else if self.policy.enabled {
-            (self.attempts, self.refusals) = (0, 0);
+            self.attempts = 0;
+            self.refusals = 0;
             self.emit(Event::Lost(cause.clone()));
         }
         self.interrupt_restoration(&cause);
@@ -338,7 +344,8 @@ impl RecoveringClient {
             if enabled && self.has_opened {
                 self.emit(Event::GaveUp);
             }
-            (self.phase, self.failure) = (Phase::Ending, Some(cause));
+            self.phase = Phase::Ending;
+            self.failure = Some(cause);
         }
     }
 
@@ -349,7 +356,8 @@ impl RecoveringClient {
         }
         self.endpoint = (self.endpoint + 1) % self.endpoints.len();
         self.attempts = self.attempts.saturating_add(1);
-        (self.phase, self.is_secret_stale) = (Phase::Connecting, false);
+        self.phase = Phase::Connecting;
+        self.is_secret_stale = false;
         match self.client.successor(&self.endpoints[self.endpoint], self.now) {
             Ok(client) => {
                 self.client = client;
@@ -366,7 +374,7 @@ impl RecoveringClient {
             Error::Disconnected { .. } | Error::Transport(_) => {
                 self.client.may_refuse_login_in_silence()
             }
-            // The lost connection itself may still hold the last place.
+            // The lost connection may itself still fill the server's connection limit.
             Error::ConnectionClosed(reason)
                 if reason.text.to_string_lossy().contains("connection limit") =>
             {

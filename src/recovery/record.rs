@@ -28,13 +28,13 @@ pub struct ChannelSettings {
 }
 
 pub(super) struct Consumer {
-    /// With the queue's key for its name.
+    /// The request that starts the consumer, with the queue's key in place of its name.
     pub(super) consume: BasicConsume<'static>,
     /// The channel's prefetch when the consume was submitted.
     pub(super) prefetch: u16,
     pub(super) is_stream: bool,
     pub(super) last_offset: Option<i64>,
-    /// It exists on the present connection.
+    /// The consumer exists on the present connection.
     pub(super) is_live: bool,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Consumer {
 pub(super) struct Pending {
     /// `None` for a no-wait request, which succeeds with the one before it.
     pub(super) id: Option<RequestId>,
-    /// `None` for recovery's own, of which the application hears nothing.
+    /// `None` for a request of recovery's own, of which the application hears nothing.
     pub(super) asked: Option<Asked>,
 }
 
@@ -63,10 +63,10 @@ pub(super) struct Record {
     early_offset: Option<(Name, i64)>,
     /// The key of the queue that an empty name means.
     pub(super) last_queue: Name,
-    /// A reopened channel's requests go on from this one, so that no request id is used twice.
+    /// The channel's newest request. Ids go on from it after a reopening, so none is used twice.
     pub(super) last_request: Option<RequestId>,
     pub(super) is_closing: bool,
-    /// Something was sent that no confirm or commit has vouched for.
+    /// The channel has sent a publish or a settlement that no confirm or commit has vouched for.
     pub(super) has_work_at_risk: bool,
     /// A loss came while work was at risk, and the application has yet to be told.
     pub(super) is_interrupted: bool,
@@ -74,8 +74,9 @@ pub(super) struct Record {
     pub(super) unconfirmed: usize,
     /// The caller's numbers of the first publishes on the wire, which are republished ones.
     pub(super) republished: Vec<u64>,
-    /// What turns a later number on the wire into the caller's.
+    /// What is added to the number on the wire of any later publish, to give the caller's number.
     pub(super) publish_offset: u64,
+    /// The unconfirmed publishes by the caller's numbers, if the policy is to republish.
     pub(super) copies: BTreeMap<u64, Message<'static>>,
 }
 
@@ -108,7 +109,8 @@ impl Record {
         self.republished.get(index).copied().unwrap_or(on_wire + self.publish_offset)
     }
 
-    /// The same for a run, which republished numbers may break up.
+    /// The caller's numbers for a run of numbers on the wire. Republished ones may break the run
+    /// up.
     pub(super) fn publish_numbers(
         &self,
         on_wire: RangeInclusive<u64>,
@@ -139,7 +141,7 @@ impl Record {
         }
     }
 
-    /// The application's requests that have yet to be entered, oldest first.
+    /// The application's requests that have yet to be recorded, oldest first.
     pub(super) fn unanswered(&self) -> impl Iterator<Item = &Method<'static>> {
         self.pending.iter().filter_map(|pending| Some(&pending.asked.as_ref()?.method))
     }
@@ -150,8 +152,10 @@ impl Record {
             return;
         }
         let last = topology.current_name(&self.last_queue);
-        queue_name(method).into_iter().for_each(|name| *name = last.clone());
-        // An empty key beside an empty name stands for that name too.
+        if let Some(name) = queue_name(method) {
+            *name = last.clone();
+        }
+        // An empty routing key beside an empty queue name stands for the last queue's name too.
         if let Method::QueueBind(QueueBind { routing_key, .. })
         | Method::QueueUnbind(QueueUnbind { routing_key, .. }) = method
             && routing_key.is_empty()
@@ -164,10 +168,12 @@ impl Record {
     pub(super) fn interrupt(&mut self) {
         self.is_interrupted |= core::mem::take(&mut self.has_work_at_risk);
         self.early_offset = None;
-        self.consumers.values_mut().for_each(|consumer| consumer.is_live = false);
+        for consumer in self.consumers.values_mut() {
+            consumer.is_live = false;
+        }
     }
 
-    /// Enters the no-wait requests that have no unanswered request before them.
+    /// Records the no-wait requests that have no unanswered request before them.
     pub(super) fn apply_no_waits(&mut self, topology: &mut Topology, now: Instant) {
         while let Some(Pending { asked: Some(asked), .. }) =
             self.pending.pop_front_if(|pending| pending.id.is_none())
@@ -176,7 +182,7 @@ impl Record {
         }
     }
 
-    /// Enters a request that has succeeded, with its reply if it has one.
+    /// Records a request that has succeeded, with its reply if it has one.
     pub(super) fn apply(
         &mut self,
         Asked { mut method, prefetch }: Asked,
@@ -186,7 +192,7 @@ impl Record {
     ) {
         self.name_last_queue(&mut method, topology);
         if means_last_queue(&mut method) {
-            // A loss has taken the reply that would have named it.
+            // A loss has taken the reply that would have named the queue.
             return;
         }
         let queue_binding = |topology: &Topology, queue: &Name, source, routing_key, arguments| {
@@ -239,7 +245,8 @@ impl Record {
                 if let Some(Method::BasicConsumeOk(ok)) = reply {
                     consume.consumer_tag = ok.consumer_tag.clone().into_owned();
                 }
-                (consume.queue, consume.no_wait) = (topology.key_of(&consume.queue), false);
+                consume.queue = topology.key_of(&consume.queue);
+                consume.no_wait = false;
                 let kind = topology
                     .queues
                     .get(&consume.queue)

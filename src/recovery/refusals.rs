@@ -3,7 +3,6 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use super::record::Record;
 use super::restore::RestoreStep;
 use super::topology::{Name, Target};
 use super::{Entity, Event, Phase, RecoveringClient};
@@ -16,7 +15,8 @@ const MAX_FATAL_ATTEMPTS: u32 = 3;
 /// How often on one connection a 404 is put down to auto-deletion.
 const MAX_REMAKES: u32 = 3;
 
-/// RabbitMQ answers 404 for a classic queue whose node is down, too. Only the text tells.
+/// Whether a close says that a classic queue's node is down. RabbitMQ answers that with 404, as it
+/// does a missing queue, so only the text tells.
 fn is_queue_down(reason: &CloseReason) -> bool {
     const CAUSES: [&str; 4] =
         ["is down or inaccessible", "stopped by supervisor", "has crashed", "due to timeout"];
@@ -25,7 +25,8 @@ fn is_queue_down(reason: &CloseReason) -> bool {
 }
 
 impl RecoveringClient {
-    /// Tells whether the close is recovery's own affair, and not the end of an application's channel.
+    /// Handles a channel's close if restoration caused it, and tells whether it did. Any other
+    /// close is the end of an application's channel.
     pub(super) fn on_restored_channel_closed(
         &mut self,
         channel: ChannelId,
@@ -47,9 +48,9 @@ impl RecoveringClient {
             RestoreStep::Binding(binding) if is_down && binding.target == Target::Queue => {
                 self.restoration.wait_for(binding.destination)
             }
-            // Once the application is using the channel again, its close is the application's news.
+            // Once the application is using the channel again, it must be told of the close.
             RestoreStep::Consumer(..) if self.phase == Phase::Up => return false,
-            // Nor is the consumer to blame if the channel's own settings are refused.
+            // The consumer is not to blame if the channel's own settings are refused.
             RestoreStep::Consumer(..)
                 if reason.method.is_some_and(|id| id != MethodKind::BasicConsume.id()) =>
             {
@@ -58,12 +59,14 @@ impl RecoveringClient {
             RestoreStep::Consumer(_, ref tag) => {
                 let fallen = self.queues_consumed_only_on(channel);
                 let consumer = self.records.get(channel).and_then(|r| r.consumers.get(tag));
-                if let Some(consumer) = consumer.filter(|_| is_down) {
+                if is_down && let Some(consumer) = consumer {
                     self.restoration.wait_for(consumer.consume.queue.clone());
                 } else if !self.deserves_remake(&step, reason) {
                     self.give_up_on(step, cause);
                 }
-                self.records.get_mut(channel).into_iter().for_each(Record::interrupt);
+                if let Some(record) = self.records.get_mut(channel) {
+                    record.interrupt();
+                }
                 self.restoration.insert(self.consumer_steps(channel));
                 self.restoration.steps.push_front(RestoreStep::Channel(channel));
                 // The channel has taken its other consumers with it, and perhaps their queues.
@@ -77,8 +80,9 @@ impl RecoveringClient {
         true
     }
 
-    /// When the server at last drops the lost connection, what only that one used is auto-deleted,
-    /// even if it has just been declared again.
+    /// Whether a refused step is to be tried again after the auto-delete queues and exchanges are
+    /// remade. When the server at last drops the lost connection, it auto-deletes what only that
+    /// connection used, even if that has just been declared again.
     fn deserves_remake(&mut self, step: &RestoreStep, reason: &CloseReason) -> bool {
         let is_fragile = match step {
             RestoreStep::Binding(binding) => self.topology.has_auto_delete_end(binding),
@@ -105,8 +109,8 @@ impl RecoveringClient {
         &consumed(true) - &consumed(false)
     }
 
-    /// Declares and binds again whatever is auto-delete. A server-named queue would be doubled by
-    /// that, so it must be among those known to have `fallen`.
+    /// Declares and binds again whatever is auto-delete. A server-named queue is declared only if
+    /// it is among the `fallen`, since declaring one that still exists would make a second.
     fn remake_auto_deleted(&mut self, fallen: BTreeSet<Name>) {
         let topology = &self.topology;
         let exchanges = topology.exchanges.iter().filter(|(_, declare)| declare.auto_delete);
@@ -124,7 +128,8 @@ impl RecoveringClient {
         self.restoration.insert(steps);
     }
 
-    /// The connection has ended in the middle of a step, perhaps because of it.
+    /// Ends the restoration of a connection that is lost. A step that the server keeps closing the
+    /// connection over is given up.
     pub(super) fn interrupt_restoration(&mut self, cause: &Error) {
         let current = self.restoration.current.take();
         self.restoration.reset();
@@ -152,7 +157,7 @@ impl RecoveringClient {
                 let destination = self.topology.current_name(&binding.destination).clone();
                 let (source, routing_key) = (binding.source.clone(), binding.routing_key.clone());
                 if !self.topology.forget_binding(binding) {
-                    // The application has undone it meanwhile.
+                    // The application has removed the binding meanwhile.
                     return;
                 }
                 Entity::Binding { source, destination, routing_key }
@@ -185,8 +190,9 @@ impl RecoveringClient {
         let entity = Entity::Queue(self.topology.current_name(key).clone());
         self.topology.forget_queue(key);
         self.emit(Event::NotRestored { entity, cause: cause.clone() });
-        // A queue that exists with other arguments can still be used. One that is locked cannot, and
-        // a consumer's failure now would close a channel that is in use.
+        // A queue that exists with other arguments can still be bound and consumed from. A locked
+        // queue cannot, and once the application has its channels back, a refused consume would
+        // close one that is in use.
         if self.phase == Phase::Up || cause.code() == Some(ReplyCode::RESOURCE_LOCKED) {
             let bindings =
                 self.topology.bindings_to(Target::Queue, key).into_iter().map(RestoreStep::Binding);

@@ -20,7 +20,8 @@ pub(super) enum RestoreStep {
     CloseScratch,
     Channel(ChannelId),
     Consumer(ChannelId, Name),
-    /// Until the server has accepted every channel and its settings, the attempt may yet fail.
+    /// Waits until the server has accepted every channel and its settings, since the attempt may
+    /// fail until then.
     AwaitChannels,
     Republish(ChannelId),
 }
@@ -28,20 +29,22 @@ pub(super) enum RestoreStep {
 #[derive(Default)]
 pub(super) struct Restoration {
     pub(super) steps: VecDeque<RestoreStep>,
-    /// The step that waits: on which channel, and for which reply unless it is the channel's close.
+    /// The step that waits for the server, its channel, and its request. With no request, the step
+    /// waits for the channel's close.
     pub(super) current: Option<(RestoreStep, ChannelId, Option<RequestId>)>,
     pub(super) scratch: Option<ChannelId>,
     /// The queues that the lost connection still owns, or whose node is down. They wait, and their
     /// bindings and consumers with them, while the rest goes on.
     pub(super) locked: BTreeSet<Name>,
-    /// Those that are asked after even if somebody else declared them.
+    /// The queues that are probed with a passive declare if they are not in the record.
     watched: BTreeSet<Name>,
     pub(super) lock_deadline: Instant,
     lock_rounds: u32,
     pub(super) retry_at: Option<Instant>,
     /// The step that last ended a connection, and how many it has ended in a row.
     pub(super) fatal_step: Option<(RestoreStep, u32)>,
-    /// How often what is auto-deleted has been made again on this connection after a 404.
+    /// How often the auto-delete queues and exchanges have been remade on this connection after a
+    /// 404.
     pub(super) remakes: u32,
     /// How many channels have been reopened. The count is the generation of the last one's tags.
     reopenings: u64,
@@ -68,7 +71,9 @@ impl Restoration {
 
     /// Puts `steps` ahead of the rest.
     pub(super) fn insert(&mut self, steps: Vec<RestoreStep>) {
-        steps.into_iter().rev().for_each(|step| self.steps.push_front(step));
+        for step in steps.into_iter().rev() {
+            self.steps.push_front(step);
+        }
     }
 }
 
@@ -87,8 +92,8 @@ impl RecoveringClient {
         steps.push_back(RestoreStep::AwaitChannels);
         steps.extend(channels.into_iter().map(RestoreStep::Republish));
         self.restoration.steps = steps;
-        (self.restoration.lock_deadline, self.restoration.lock_rounds) =
-            (self.now + self.policy.lock_timeout, 0);
+        self.restoration.lock_deadline = self.now + self.policy.lock_timeout;
+        self.restoration.lock_rounds = 0;
     }
 
     pub(super) fn consumer_steps(&self, channel: ChannelId) -> Vec<RestoreStep> {
@@ -130,7 +135,7 @@ impl RecoveringClient {
                     self.restoration.current =
                         awaited.map(|(channel, request)| (step, channel, request))
                 }
-                // Confirms, or the server's next flow, will bring the loop back here.
+                // The step is tried again when confirms, or the server's next flow, have come.
                 Err(Error::Full(_) | Error::TryLater(Fault::Paused)) => {
                     return self.restoration.steps.push_front(step);
                 }
@@ -149,12 +154,14 @@ impl RecoveringClient {
             self.restoration.lock_rounds += 1;
         }
         if self.phase == Phase::Restoring {
-            (self.phase, self.restoration.fatal_step) = (Phase::Up, None);
+            self.phase = Phase::Up;
+            self.restoration.fatal_step = None;
             self.emit(Event::Recovered);
         }
     }
 
-    /// Gives what the step waits for. What the application has undone meanwhile is skipped.
+    /// Sends a step's request, and gives the channel and the request that the step waits for. A
+    /// step that the application has undone meanwhile is skipped.
     fn take_step(
         &mut self,
         step: &RestoreStep,
@@ -166,7 +173,8 @@ impl RecoveringClient {
             }
             RestoreStep::Queue(key) => match topology.queues.get(key) {
                 Some(queue) => Some(queue.declare.clone().into()),
-                // A consume that failed would close a channel that is in use by now.
+                // The queue is somebody else's. It is probed, since a refused consume would close a
+                // channel that is in use by now.
                 None => {
                     let probe = QueueDeclare::new(key.clone()).passive(true);
                     restoration.watched.contains(key).then(|| probe.into())
@@ -178,7 +186,7 @@ impl RecoveringClient {
                 (topology.bindings.contains(binding) && !is_locked)
                     .then(|| topology.rebind(binding))
             }
-            // Its number may be one that an application's channel needs back.
+            // The scratch channel's number may be one that an application's channel needs back.
             RestoreStep::CloseScratch => {
                 return restoration
                     .scratch
@@ -227,7 +235,10 @@ impl RecoveringClient {
         let Some(record) = self.records.get(channel).filter(|record| !record.is_closing) else {
             return Ok(None);
         };
-        let is_cancel = |method: &Method<'_>| matches!(method, Method::BasicCancel(cancel) if cancel.consumer_tag == *tag);
+        let is_cancel = |method: &Method<'_>| match method {
+            Method::BasicCancel(cancel) => cancel.consumer_tag == *tag,
+            _ => false,
+        };
         let is_cancelling = record.unanswered().any(is_cancel);
         let is_due = |consumer: &&Consumer| {
             !consumer.is_live
@@ -236,9 +247,11 @@ impl RecoveringClient {
         };
         let Some(consumer) = record.consumers.get(tag).filter(is_due) else { return Ok(None) };
         if self.phase == Phase::Up && !self.topology.has_consumer(channel, &consumer.consume) {
-            // The application has deleted the queue that it waited for, so a consume would only
-            // close the channel.
-            self.records.get_mut(channel).and_then(|record| record.consumers.remove(tag));
+            // The application has deleted the queue that the consumer waited for, so a consume
+            // would only close the channel.
+            if let Some(record) = self.records.get_mut(channel) {
+                record.consumers.remove(tag);
+            }
             let consumer_tag = tag.clone();
             self.emit(Event::Client(client::Event::Cancelled { channel, consumer_tag }));
             return Ok(None);
@@ -293,7 +306,8 @@ impl RecoveringClient {
                     self.records.get_mut(channel).and_then(|record| record.consumers.get_mut(&tag));
                 if let Some(consumer) = consumer {
                     consumer.is_live = true;
-                    // A delete of its queue that a loss cut off may not have taken effect.
+                    // A delete of the consumer's queue that a loss cut off may not have taken
+                    // effect.
                     self.topology.add_consumer(channel, &consumer.consume);
                 }
             }

@@ -19,14 +19,14 @@ pub(super) enum Target {
     Queue,
 }
 
-/// Sorts by destination. A queue goes by its key.
+/// A binding. Bindings sort by destination, and a queue goes by its key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Binding {
     pub(super) target: Target,
     pub(super) destination: Name,
     pub(super) source: Name,
     pub(super) routing_key: Name,
-    /// Encoded and sorted, since their order does not tell bindings apart.
+    /// The arguments, encoded and sorted, since their order does not tell bindings apart.
     arguments: Vec<u8>,
 }
 
@@ -44,9 +44,9 @@ impl Binding {
 }
 
 pub(super) struct Queue {
-    /// With an empty name if the server chose it.
+    /// The declaration, with an empty name if the server chose the name.
     pub(super) declare: QueueDeclare<'static>,
-    /// The names that recoveries have given it, the newest last.
+    /// The names that recoveries have given the queue, the newest last.
     later_names: VecDeque<Name>,
     last_used: Instant,
 }
@@ -81,7 +81,8 @@ impl Topology {
             .back()
     }
 
-    /// The publish to send in its place, if it goes by the default exchange to a renamed queue.
+    /// The method to send in place of `publish`, if that goes by the default exchange to a renamed
+    /// queue.
     #[inline]
     pub(super) fn rerouted(&self, publish: &BasicPublish<'_>) -> Option<BasicPublish<'_>> {
         let name = publish.exchange.is_empty().then(|| self.renamed(&publish.routing_key))??;
@@ -94,14 +95,17 @@ impl Topology {
 
     pub(super) fn rename(&mut self, key: &Name, name: Name) {
         let Some(queue) = self.queues.get_mut(key) else { return };
-        if queue.later_names.len() == RECENT_NAMES {
-            queue.later_names.pop_front().map(|oldest| self.keys_of_later_names.remove(&oldest));
+        if queue.later_names.len() == RECENT_NAMES
+            && let Some(oldest) = queue.later_names.pop_front()
+        {
+            self.keys_of_later_names.remove(&oldest);
         }
         queue.later_names.push_back(name.clone());
         self.keys_of_later_names.insert(name, key.clone());
     }
 
-    /// A no-wait declaration may yet be refused, so it does not replace one that is known to work.
+    /// Records an exchange. A no-wait declaration may yet be refused, so it does not replace one
+    /// that is known to work.
     pub(super) fn declare_exchange(&mut self, declare: ExchangeDeclare<'static>) {
         let is_known = self.exchanges.contains_key(&declare.exchange);
         if !(declare.passive || declare.no_wait && is_known) {
@@ -151,7 +155,7 @@ impl Topology {
         self.queues_after_sweep = self.queues.len();
     }
 
-    /// `name` may be any that the queue has had.
+    /// Restarts the time that a queue has gone unused. `name` may be any that the queue has had.
     pub(super) fn note_use(&mut self, name: &[u8], now: Instant) {
         let key = self.keys_of_later_names.get(name).map_or(name, Name::as_bytes);
         if let Some(queue) = self.queues.get_mut(key) {
@@ -164,7 +168,7 @@ impl Topology {
         consumers.insert((channel, consume.consumer_tag.clone()));
     }
 
-    /// False once the consumer's queue has been deleted.
+    /// Whether the consumer is recorded on its queue. It is not once that queue has been deleted.
     pub(super) fn has_consumer(&self, channel: ChannelId, consume: &BasicConsume<'static>) -> bool {
         let consumers = self.consumers.get(&consume.queue);
         consumers.is_some_and(|all| all.contains(&(channel, consume.consumer_tag.clone())))
@@ -238,7 +242,7 @@ impl Topology {
         self.bindings.remove(&binding) && self.by_source.remove(&(binding.source.clone(), binding))
     }
 
-    /// Gives the bindings that go with it.
+    /// Forgets an exchange's declaration, and gives the bindings from it and to it.
     fn remove_exchange(&mut self, name: &Name) -> Vec<Binding> {
         self.exchanges.remove(name);
         let mut bindings = self.bindings_to(Target::Exchange, name);

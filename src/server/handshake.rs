@@ -51,8 +51,8 @@ impl Server {
         let offer =
             ConnectionTune { channel_max, frame_max, heartbeat: self.tuning.heartbeat_seconds() };
         self.outbox.write(0, &offer.into());
-        (self.stage, self.role.handshake) =
-            (Stage::Tuning, HandshakeState::Client(MethodKind::ConnectionTuneOk));
+        self.stage = Stage::Tuning;
+        self.role.handshake = HandshakeState::Client(MethodKind::ConnectionTuneOk);
         Ok(())
     }
 
@@ -127,7 +127,8 @@ impl Server {
         self.outbox.write(0, &self.role.greeting());
         self.role.properties = Default::default();
         self.role.handshake = HandshakeState::Client(MethodKind::ConnectionStartOk);
-        (self.greeted, self.stage) = (true, Stage::Login);
+        self.greeted = true;
+        self.stage = Stage::Login;
     }
 
     pub(super) fn negotiate<'a>(

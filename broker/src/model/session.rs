@@ -44,7 +44,8 @@ pub(super) struct Channel {
     /// The limit that all its consumers share, and how much of it is used.
     pub(super) shared_prefetch: u16,
     pub(super) prefetched: usize,
-    /// The consumers that wait only for the shared limit, each after the moment it left its round robin.
+    /// The consumers that wait only for the shared limit, each after the moment when it left its
+    /// queue's round robin.
     pub(super) waiting_for_prefetch: Vec<(u64, ConsumerId)>,
     pub(super) transaction: Option<Transaction>,
     /// Its consumer of direct replies.

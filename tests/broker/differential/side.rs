@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::support::*;
 
-/// Channels go by an index below this. Even ones are on the first connection, odd ones on the second.
+/// Channels go by an index below this. Even ones are on the first connection, and odd ones on the
+/// second.
 pub const CHANNELS: usize = 4;
 /// The first connection's channel for counting messages.
 const CENSUS: u16 = 9;
