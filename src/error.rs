@@ -175,7 +175,7 @@ impl Error {
 /// ```
 pub struct TransportError(Box<dyn Cause>);
 
-/// An error that can be cloned in its box. Some targets have no atomics, and so no `Arc`.
+/// An error that can be cloned in its box, so that its holders share nothing.
 trait Cause: core::error::Error + Send + Sync + 'static {
     fn clone_boxed(&self) -> Box<dyn Cause>;
 }
