@@ -9,6 +9,7 @@ use std::time::Instant;
 use async_io::{Async, Timer};
 use futures_io::{AsyncRead, AsyncWrite};
 
+use crate::engine::coarse_tick;
 use crate::{BoxFuture, Runtime, Socket};
 
 /// async-io as a [`Runtime`]. Its reactor runs by itself, so it suits any executor.
@@ -25,7 +26,7 @@ impl Runtime for AsyncIo {
     fn connect(&self, address: SocketAddr) -> BoxFuture<io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
             let socket = Async::<TcpStream>::connect(address).await?;
-            Ok(Box::new(Watched { socket, is_drained: true }) as _)
+            Ok(Box::new(Watched { socket, drained_at: None }) as _)
         })
     }
 
@@ -35,10 +36,12 @@ impl Runtime for AsyncIo {
 }
 
 /// async-io's own `poll_read` tries the system call even when nothing can have come since the last
-/// one failed, as is mostly so in a round trip.
+/// one failed, as is mostly so in a round trip. But while a busy task keeps the executor from the
+/// reactor, readiness can go unreported for good, so it is trusted only for a moment.
 struct Watched {
     socket: Async<TcpStream>,
-    is_drained: bool,
+    /// The coarse clock when a read last found nothing.
+    drained_at: Option<u64>,
 }
 
 impl AsyncRead for Watched {
@@ -47,13 +50,15 @@ impl AsyncRead for Watched {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
+        let tick = coarse_tick();
         loop {
-            if self.is_drained {
+            if self.drained_at == Some(tick) {
                 ready!(self.socket.poll_readable(cx))?;
             }
             let read = self.socket.get_ref().read(buffer);
-            self.is_drained = matches!(&read, Err(e) if e.kind() == io::ErrorKind::WouldBlock);
-            if !self.is_drained {
+            let is_drained = matches!(&read, Err(e) if e.kind() == io::ErrorKind::WouldBlock);
+            self.drained_at = is_drained.then_some(tick);
+            if !is_drained {
                 return Poll::Ready(read);
             }
         }

@@ -42,7 +42,12 @@ impl RecoveringClient {
     /// See [`Connection::close_channel`](crate::Connection::close_channel). Queues, exchanges and
     /// bindings that were made on the channel are still recovered. While there is no connection, the
     /// channel ends at once; while a new one is being restored, this fails as any command does.
+    ///
+    /// Like any command it reports [`Error::MessagesMayBeLost`] once, and then does nothing.
     pub fn close_channel(&mut self, channel: ChannelId) -> Result<(), Error> {
+        if let Err(lost @ Error::MessagesMayBeLost) = self.check_interruption(channel) {
+            return Err(lost);
+        }
         if self.is_between_connections() && channel != ChannelId::CONNECTION {
             self.end_channel(channel, CloseReason::normal(Side::Client));
             return Ok(());
@@ -152,18 +157,7 @@ impl RecoveringClient {
         method: &BasicPublish<'_>,
         content: impl Into<Content<'c>>,
     ) -> Result<Option<PublishId>, Error> {
-        self.publish_ref(channel, method, &content.into())
-    }
-
-    /// Like [`publish`](Self::publish), but the caller keeps the content, and so chooses where it
-    /// is dropped. No reference to the body is taken, unless the output retains it.
-    #[inline]
-    pub(crate) fn publish_ref(
-        &mut self,
-        channel: ChannelId,
-        method: &BasicPublish<'_>,
-        content: &Content<'_>,
-    ) -> Result<Option<PublishId>, Error> {
+        let content = &content.into();
         self.check_open()?;
         let Some(record) = self.records.get_mut(channel) else {
             return self.client.publish_ref(channel, method, content);

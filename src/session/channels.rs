@@ -126,12 +126,10 @@ impl Session {
     pub(super) fn close_channel_if_confirmed(&mut self, id: ChannelId) {
         let Some(channel) = self.channels.get_mut(&id) else { return };
         if channel.is_closing && channel.confirms.is_settled() && self.closing.is_none() {
-            if let Err(lost @ crate::Error::MessagesMayBeLost) = self.client.check_interruption(id)
-            {
+            // Any other failure means that a close has begun already, or is made after the recovery.
+            while let Err(lost @ crate::Error::MessagesMayBeLost) = self.client.close_channel(id) {
                 channel.confirms.report(lost.into());
             }
-            // A failure means that a close has begun already, or that recovery will try again.
-            let _ = self.client.close_channel(id);
         }
     }
 

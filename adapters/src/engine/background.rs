@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use amqp_sansio::session::Level;
 use amqp_sansio::{Bytes, Content};
 use tracing::Dispatch;
+use tracing::subscriber::NoSubscriber;
 
 /// How many lines may wait for a logger that is stuck. Any more are counted and dropped.
 const MAX_LINES: usize = 4096;
@@ -69,7 +70,12 @@ fn work() {
         drop(queue);
         let _ = catch_unwind(AssertUnwindSafe(move || {
             if let Job::Log { level, line, subscriber } = job {
-                tracing::dispatcher::with_default(&subscriber, || write(level, &line, dropped));
+                let write = || write(level, &line, dropped);
+                // A logger that waits in a blocking call runs the driver, where it is not current.
+                match subscriber.is::<NoSubscriber>() {
+                    true => write(),
+                    false => tracing::dispatcher::with_default(&subscriber, write),
+                }
             }
         }));
     }

@@ -22,6 +22,8 @@ pub use runtime::{BoxFuture, Runtime, Socket, Stream};
 pub(crate) use dial::{Dialler, configure};
 pub(crate) use link::Transport;
 pub(crate) use machine::{Connector, Machine, NotDone, Topic};
+#[cfg(any(feature = "smol", feature = "async-std"))]
+pub(crate) use pace::coarse_tick;
 pub(crate) use runtime::BoxStream;
 #[cfg(feature = "blocking")]
 pub(crate) use shared::PROBE;

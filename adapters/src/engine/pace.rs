@@ -17,6 +17,13 @@ const SLICE: Duration = Duration::from_millis(2);
 /// Enough for a handler's few publishes and its ack. More would break up a fast caller's batches.
 pub(super) const DIRECT_WRITES: u8 = 8;
 
+/// A number that changes every few milliseconds. It costs a seventh of what a precise clock does.
+#[inline(always)]
+pub(crate) fn coarse_tick() -> u64 {
+    // The clock counts in units of 2^-32 s.
+    coarsetime::Instant::now_without_cache_update().as_ticks() >> 23
+}
+
 /// An [`Instant`] that threads share.
 pub(super) struct AtomicInstant(AtomicU64);
 
@@ -44,7 +51,7 @@ impl AtomicInstant {
 
 /// These only decide who goes first, so a race between them costs at most a slice.
 pub(super) struct Pace {
-    /// The coarse clock at the last call. Reading it costs a seventh of what the runtime's does.
+    /// The coarse clock at the last call.
     tick: AtomicU64,
     slice_end: AtomicInstant,
     /// From when on the driver, which has been woken and has not run, counts as starved.
@@ -110,8 +117,7 @@ impl<M: Machine> Shared<M> {
     /// Begins a slice if one is due. A call that `cannot_yield` leaves that to the next that can.
     #[inline(always)]
     pub(super) fn keep_pace(&self, cannot_yield: bool) {
-        // A tick is 2^-32 s, so this changes at most every 2 ms.
-        let tick = coarsetime::Instant::now_without_cache_update().as_ticks() >> 23;
+        let tick = coarse_tick();
         if tick != self.pace.tick.load(Relaxed) {
             self.pace.tick.store(tick, Relaxed);
             self.begin_slice(cannot_yield);

@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
@@ -302,7 +303,7 @@ impl<M: Machine> Shared<M> {
         if driver.is_some() && !self.pace.is_preemptive() {
             self.pace.on_driver_woken(self.now());
         }
-        others.into_iter().chain(last).chain(driver).for_each(Waker::wake);
+        wake_all(others.into_iter().chain(last).chain(driver));
     }
 
     /// Writes the output on the caller's thread, if the link allows that and is free. The lock is
@@ -328,6 +329,14 @@ impl<M: Machine> Shared<M> {
             state.effects.notify_driver();
         }
         state
+    }
+}
+
+/// A waker that panics does not keep the rest from being woken.
+fn wake_all(wakers: impl Iterator<Item = Waker>) {
+    let wake = |waker: Waker| catch_unwind(AssertUnwindSafe(|| waker.wake())).err();
+    if let Some(panic) = wakers.filter_map(wake).reduce(|first, _| first) {
+        resume_unwind(panic);
     }
 }
 

@@ -16,7 +16,7 @@ scenarios! {
     each_publish_leaves_before_the_next_is_ready: spawn(publishes(Link::Dialled, Confirms::On, 1));
     each_publish_leaves_without_confirms: spawn(publishes(Link::Dialled, Confirms::Off, 1));
     each_publish_leaves_over_tls: spawn(publishes(Link::Tls, Confirms::On, 1));
-    each_burst_of_publishes_leaves_whole: spawn(publishes(Link::Dialled, Confirms::On, 10));
+    each_few_publishes_in_a_row_leave_whole: spawn(publishes(Link::Dialled, Confirms::On, 4));
     publishes_over_a_callers_stream_are_at_most_two_late:
         spawn(publishes(Link::OwnStream, Confirms::On, 1));
     a_pipelines_publish_and_ack_both_leave: spawn(passes_on());

@@ -56,11 +56,10 @@ impl Application {
     }
 
     pub fn close_channel(&mut self, channel: ChannelId) {
-        self.heed_interruption(channel);
-        let is_in_outage = self.world.client.is_recovering();
-        // During an outage, `Lost` is the only warning that a closing channel gets.
-        if self.world.client.close_channel(channel).is_ok() && is_in_outage {
-            self.messages.change(channel, Fate::Unwarned, Fate::Unknown);
+        let closed = self.world.client.close_channel(channel);
+        if closed == Err(Error::MessagesMayBeLost) {
+            let _ = self.heed(channel, closed);
+            self.close_channel(channel);
         }
     }
 
