@@ -26,6 +26,7 @@
 //! | `tokio`, `smol`, `async-std` | The module of that name |
 //! | `blocking` | The `blocking` module, which needs no async runtime |
 //! | `tls` (default) | `amqps://`, through rustls |
+//! | `parking_lot` (default) | A lock that makes small publishes faster on threaded runtimes, for six more crates |
 //!
 //! # Cancel safety
 //!

@@ -23,9 +23,6 @@ pub(super) struct ReadPause {
 
 impl ReadPause {
     pub(super) fn begin(&mut self, now: Instant) {
-        if std::env::var_os("NO_READ_PAUSE").is_some() {
-            return;
-        }
         self.until = Some(now + LONGEST);
     }
 

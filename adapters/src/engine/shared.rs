@@ -15,7 +15,7 @@ use amqp_sansio::Instant;
 use super::link::Link;
 use super::pace::{AtomicInstant, DIRECT_WRITES, Pace};
 use super::state::State;
-use super::sync::{Mutex, MutexGuard, lock, try_lock};
+use super::sync::{Mutex, contended, try_lock};
 use super::{Machine, NotDone, Runtime, Ticket, Topic, background};
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ pub(crate) static PROBE: LazyLock<Waker> = LazyLock::new(|| {
 });
 
 pub(crate) struct Shared<M: Machine> {
-    state: Mutex<State<M>>,
+    state: contended::Mutex<State<M>>,
     /// Held from a read until the machine has its bytes, so that they keep their order. Only the
     /// driver ever waits for it, and takes it before `state`; everybody else merely tries.
     pub(super) link: Mutex<Link>,
@@ -46,7 +46,7 @@ pub(crate) struct Shared<M: Machine> {
 
 /// The locked state. Give it to [`Shared::release`], unless nobody is to be woken.
 pub(super) struct Locked<'a, M: Machine> {
-    state: MutexGuard<'a, State<M>>,
+    state: contended::MutexGuard<'a, State<M>>,
     _marker: background::UnderLock,
 }
 
@@ -69,7 +69,7 @@ impl<M: Machine> DerefMut for Locked<'_, M> {
 impl<M: Machine> Shared<M> {
     pub(crate) fn new(machine: M, runtime: Arc<dyn Runtime>) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(State::new(machine, DIRECT_WRITES)),
+            state: contended::Mutex::new(State::new(machine, DIRECT_WRITES)),
             link: Mutex::default(),
             pace: Pace::new(),
             origin: runtime.now(),
@@ -86,11 +86,14 @@ impl<M: Machine> Shared<M> {
 
     #[inline(always)]
     pub(super) fn lock(&self) -> Locked<'_, M> {
-        Locked { state: lock(&self.state), _marker: background::UnderLock::enter() }
+        Locked { state: contended::lock(&self.state), _marker: background::UnderLock::enter() }
     }
 
     pub(super) fn try_lock(&self) -> Option<Locked<'_, M>> {
-        Some(Locked { state: try_lock(&self.state)?, _marker: background::UnderLock::enter() })
+        Some(Locked {
+            state: contended::try_lock(&self.state)?,
+            _marker: background::UnderLock::enter(),
+        })
     }
 
     #[inline(always)]

@@ -19,3 +19,24 @@ pub(crate) fn try_lock<T: ?Sized>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>>
         Err(TryLockError::WouldBlock) => None,
     }
 }
+
+/// The lock that a busy caller and the driver fight over. The standard one puts the loser to sleep
+/// at once, and waking it then costs a publisher on another thread up to half of its rate.
+#[cfg(feature = "parking_lot")]
+pub(crate) mod contended {
+    pub(crate) use parking_lot::{Mutex, MutexGuard};
+
+    #[inline(always)]
+    pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        mutex.lock()
+    }
+
+    pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+        mutex.try_lock()
+    }
+}
+
+#[cfg(not(feature = "parking_lot"))]
+pub(crate) mod contended {
+    pub(crate) use super::{Mutex, MutexGuard, lock, try_lock};
+}
