@@ -14,6 +14,7 @@ use amqp_sansio::session::Level;
 use futures_io::{AsyncRead, AsyncWrite};
 use socket2::SockRef;
 
+use super::unsent::{self, UnsentLimit};
 use super::{BoxStream, Runtime, Socket, Transport, background, unblock};
 use crate::tls::ClientSettings;
 use crate::{Error, Result};
@@ -29,10 +30,7 @@ pub(crate) struct Dialler {
 
 /// Sets the options of a TCP socket that is to carry a connection.
 pub(crate) fn configure(socket: SockRef<'_>) -> io::Result<()> {
-    // The kernel would take megabytes and send them unseen. A close could then not tell a slow link
-    // from a dead one, and a heartbeat or an ack would queue behind them.
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    let _ = socket.set_tcp_notsent_lowat(128 << 10);
+    unsent::limit(&socket);
     socket.set_tcp_nodelay(true)
 }
 
@@ -51,9 +49,11 @@ impl Dialler {
         let opened = async {
             let stream = match stream {
                 Some(stream) => stream,
-                None => {
-                    Box::pin(Dialled { socket: self.dial(&uri).await?, bypass: bypass.clone() })
-                }
+                None => Box::pin(Dialled {
+                    socket: self.dial(&uri).await?,
+                    bypass: bypass.clone(),
+                    unsent: UnsentLimit::default(),
+                }),
             };
             connector.secure(stream).await
         };
@@ -106,6 +106,7 @@ impl Dialler {
 struct Dialled {
     socket: Box<dyn Socket>,
     bypass: Arc<AtomicBool>,
+    unsent: UnsentLimit,
 }
 
 fn directly<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
@@ -142,13 +143,19 @@ impl AsyncWrite for Dialled {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match slices {
-            _ if self.bypass.load(Ordering::Relaxed) => {
-                directly((&*self.socket.system()).write_vectored(slices))
+        let Self { socket, bypass, unsent } = &mut *self;
+        unsent.adjust(&socket.system());
+        let written = match slices {
+            _ if bypass.load(Ordering::Relaxed) => {
+                directly((&*socket.system()).write_vectored(slices))
             }
-            [only] => Pin::new(&mut *self.socket).poll_write(cx, only),
-            _ => Pin::new(&mut *self.socket).poll_write_vectored(cx, slices),
+            [only] => Pin::new(&mut **socket).poll_write(cx, only),
+            _ => Pin::new(&mut **socket).poll_write_vectored(cx, slices),
+        };
+        if let Poll::Ready(Ok(written)) = written {
+            unsent.on_write(slices.iter().map(|slice| slice.len()).sum(), written);
         }
+        written
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -14,6 +14,7 @@ mod shared;
 mod state;
 pub(crate) mod sync;
 mod unblock;
+mod unsent;
 mod waiters;
 
 pub use driver::Driver;
