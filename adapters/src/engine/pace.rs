@@ -1,8 +1,10 @@
 //! Keeps a caller whose calls are all ready at once from starving its connection.
 //!
 //! Such a caller never returns to its executor, where the driver may be queued behind it. So time is
-//! cut into slices. In each, the first few calls write their own output. The first also wakes the
-//! driver, and if that has not run by the next slice, the next async call yields.
+//! cut into slices, and the first call of each looks at the driver. If that is overdue, or the caller
+//! has been away for long, the slice's first few calls write their own output and the driver is woken.
+//! If the driver has still not run by the next slice, the next async call yields. A fast caller
+//! meets none of this, and keeps its batches.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -14,6 +16,8 @@ use super::sync::atomic::{AtomicBool, AtomicU64};
 use super::{Machine, Shared};
 
 const SLICE: Duration = Duration::from_millis(2);
+/// A slice that begins this long after the last one ended follows a pause, or long work.
+const GAP: Duration = Duration::from_millis(8);
 /// Enough for a handler's few publishes and its ack. More would break up a fast caller's batches.
 pub(super) const DIRECT_WRITES: u8 = 8;
 
@@ -128,15 +132,19 @@ impl<M: Machine> Shared<M> {
     #[cold]
     fn begin_slice(&self, cannot_yield: bool) {
         let (pace, now) = (&self.pace, self.now());
-        if now < pace.slice_end.get() {
+        let last_end = pace.slice_end.get();
+        if now < last_end {
             return;
         }
         pace.slice_end.set(now + SLICE);
         self.with_state(|state| {
+            let is_overdue = state.driver.deadline.is_some_and(|at| at + SLICE <= now);
+            let is_starved = is_overdue || pace.starved_at.get() <= now;
+            if state.driver.has_stopped || !(is_starved || last_end + GAP <= now) {
+                return;
+            }
             state.direct_writes = DIRECT_WRITES;
-            if !pace.is_preemptive() && !state.driver.has_stopped {
-                let is_overdue = state.driver.deadline.is_some_and(|at| at + SLICE <= now);
-                let is_starved = is_overdue || pace.starved_at.get() <= now;
+            if !pace.is_preemptive() {
                 pace.must_yield.store(is_starved || cannot_yield, Relaxed);
                 state.effects.notify_driver();
             }
