@@ -134,19 +134,34 @@ impl RecoveringClient {
 
     #[inline]
     fn after_settling(&mut self, channel: ChannelId, sent: Result<(), Error>) -> Result<(), Error> {
-        let sent = sent.map_err(|error| match error {
-            Error::Misuse(Fault::UnknownDeliveryTag(_)) | Error::Full(_) => error,
-            _ if self.check_open() == Err(Error::Recovering) => Error::local(Fault::StaleDelivery),
-            _ => error,
-        });
-        if let Some(record) = self.records.get_mut(channel)
-            && record.settings.mode == ChannelMode::Transactional
-        {
-            record.has_work_at_risk |= sent.is_ok();
-            // The rest of the transaction must not take effect without the refused settlement.
-            record.is_interrupted |= sent == Err(Error::Misuse(Fault::StaleDelivery));
+        if let Err(error) = sent {
+            return Err(self.on_settlement_refused(channel, error));
         }
-        sent
+        if let Some(record) = self.transactional_record(channel) {
+            record.has_work_at_risk = true;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn on_settlement_refused(&mut self, channel: ChannelId, error: Error) -> Error {
+        let stale = Error::local(Fault::StaleDelivery);
+        let error = match error {
+            Error::Misuse(Fault::UnknownDeliveryTag(_)) | Error::Full(_) => error,
+            _ if self.check_open() == Err(Error::Recovering) => stale.clone(),
+            _ => error,
+        };
+        if let Some(record) = self.transactional_record(channel) {
+            // The rest of the transaction must not take effect without this settlement.
+            record.is_interrupted |= error == stale;
+        }
+        error
+    }
+
+    #[inline]
+    fn transactional_record(&mut self, channel: ChannelId) -> Option<&mut Record> {
+        let record = self.records.get_mut(channel);
+        record.filter(|record| record.settings.mode == ChannelMode::Transactional)
     }
 
     /// See [`Client::publish`](crate::Client). The default exchange takes a renamed queue's old name.

@@ -24,7 +24,7 @@ use crate::{BoxFuture, Driver, Runtime, Socket};
 /// it only delays input that no call is waiting for.
 const GRACE: Duration = Duration::from_millis(4);
 
-/// The first commands after a wait, such as an ack and the next request, are written by their own
+/// A leader's first commands after its wait, such as an ack and the next request, are written by their own
 /// thread, for latency. Those after them go to the background thread, which batches them.
 const DIRECT_WRITES: u8 = 2;
 
@@ -58,8 +58,10 @@ pub(super) fn block_on<M: Machine, T>(
 ) -> T {
     let runtime: &dyn Any = &*shared.runtime;
     let Threads(pump) = runtime.downcast_ref().expect("only this module makes blocking handles");
-    let output = pump.block_on(future);
-    shared.allow_direct_writes(DIRECT_WRITES);
+    let (output, has_led) = pump.block_on(future);
+    if has_led {
+        shared.allow_direct_writes(DIRECT_WRITES);
+    }
     output
 }
 
@@ -132,7 +134,8 @@ impl Pump {
         Ok(())
     }
 
-    fn block_on<T>(&self, mut future: Pin<&mut impl Future<Output = T>>) -> T {
+    /// Also tells whether this thread was the leader when its wait ended.
+    fn block_on<T>(&self, mut future: Pin<&mut impl Future<Output = T>>) -> (T, bool) {
         let caller = Arc::new(Caller {
             thread: thread::current(),
             is_woken: true.into(),
@@ -142,13 +145,15 @@ impl Pump {
         let waker = Waker::from(caller.clone());
         lock(&self.schedule).callers += 1;
         let _leaving = Leaving(self);
+        let mut has_led = false;
         loop {
             if caller.is_woken.swap(false, SeqCst)
                 && let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker))
             {
-                return output;
+                return (output, has_led);
             }
             let mut schedule = lock(&self.schedule);
+            has_led = schedule.event_loop.is_some();
             if let Some(event_loop) = schedule.event_loop.take() {
                 drop(schedule);
                 caller.is_leading.store(true, SeqCst);

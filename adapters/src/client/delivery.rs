@@ -20,7 +20,7 @@ impl Channel {
         if tag.channel != self.id() {
             return Err(Error::NotSettleable);
         }
-        Ok(self.shared().acknowledge(|machine| machine.session.settle(tag, verdict))?)
+        self.shared().acknowledge(|machine| Ok(machine.session.settle(tag, verdict)?))
     }
 }
 

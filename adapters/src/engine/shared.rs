@@ -129,14 +129,23 @@ impl<M: Machine> Shared<M> {
 
     /// Like [`command`](Self::command), for an ack, which may wait out a pause in reading.
     #[inline(always)]
-    pub(crate) fn acknowledge<T>(&self, work: impl FnOnce(&mut M) -> T) -> T {
+    pub(crate) fn acknowledge<T>(&self, work: impl FnOnce(&mut M) -> Result<T>) -> Result<T> {
         self.keep_pace(true);
-        self.with_state(|state| {
-            let before = state.machine.connection().buffered();
-            let result = work(&mut state.machine);
-            state.read_pause.on_ack(before, state.machine.connection().buffered());
-            result
-        })
+        let mut state = self.lock();
+        let before = state.machine.connection().buffered();
+        // As in `poll_state`, the value is taken out alone.
+        match work(&mut state.machine) {
+            Ok(value) => {
+                let after = state.machine.connection().buffered();
+                state.read_pause.on_ack(before, after);
+                self.release(state);
+                Ok(value)
+            }
+            Err(error) => {
+                self.release(state);
+                Err(error)
+            }
+        }
     }
 
     /// Attempts a call, and if it must wait, registers it under `ticket` for up to `timeout`.
