@@ -40,6 +40,7 @@
 mod async_io;
 #[cfg(feature = "async-std")]
 pub mod async_std;
+mod backend;
 #[cfg(feature = "blocking")]
 pub mod blocking;
 mod client;
@@ -68,9 +69,10 @@ pub use amqp_sansio::{
 #[cfg(feature = "tls")]
 pub use rustls;
 
+pub use backend::ConnectionEvent;
 pub use client::{
-    Channel, Confirmation, Connection, ConnectionEvent, Consumer, ConsumerEnd, Delivery, Events,
-    Queue, RpcClient, SettlementProbe,
+    Channel, Confirmation, Connection, Consumer, ConsumerEnd, Delivery, Events, Queue, RpcClient,
+    SettlementProbe,
 };
 pub use engine::{BoxFuture, Driver, Runtime, Socket, Stream};
 pub use error::{Error, Result};

@@ -4,7 +4,7 @@ use amqp_sansio::recovery::{Credentials, Policy};
 use amqp_sansio::{ClientConfig, Fault, Uri, session};
 
 use crate::Result;
-use crate::client::{BoxError, Provider};
+use crate::backend::{BoxError, Provider};
 
 /// Where to connect, and how the handles behave.
 ///

@@ -1,17 +1,15 @@
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
 use amqp_sansio::method::ConnectionUpdateSecret;
-use amqp_sansio::recovery::{ChannelSettings, Policy};
-use amqp_sansio::session::{self, Level, Session};
-use amqp_sansio::{ChannelId, Instant, RequestId, Secret, Table, Text, Tuning};
+use amqp_sansio::recovery::ChannelSettings;
+use amqp_sansio::session::{self, Session};
+use amqp_sansio::{ChannelId, RequestId, Secret, Table, Text, Tuning};
 
-use super::connector::{ClientConnector, endpoint};
-use super::machine::ClientMachine;
 use super::{Channel, Events, RpcClient, Shared};
-use crate::engine::{BoxStream, Dialler, background};
+use crate::backend;
+use crate::engine::BoxStream;
 use crate::{Driver, Error, IntoOptions, Options, Result, Runtime, Stream};
 
 /// A connection to a broker. Clones share it, and can be used from any number of tasks.
@@ -67,36 +65,9 @@ impl Connection {
         stream: Option<BoxStream>,
         options: Options,
     ) -> Result<(Self, Driver)> {
-        let Options { mut endpoints, mut config, provider, tls, flushes_at_exit } = options;
-        if stream.is_some() {
-            config.recovery = Policy::off();
-            endpoints.truncate(1);
-        }
-        for name in endpoints.iter().flat_map(|uri| &uri.unknown_parameters) {
-            let name = amqp_sansio::TextRef::from(name);
-            background::log(Level::Warn, format!("ignoring the URI's unknown parameter {name}"));
-        }
-        // The session's handshake deadline runs from each dial, and so covers the dialling too.
-        let seed = RandomState::new().hash_one(0);
-        let machine = ClientMachine {
-            session: Session::new(endpoints.iter().map(endpoint), config, seed, Instant::ZERO)?,
-            listeners: Default::default(),
-            dial_timeout: None,
-            challenge: None,
-            are_credentials_due: false,
-        };
-        let shared = Shared::new(machine, runtime.clone());
-        let flushes_at_exit = flushes_at_exit && stream.is_none() && runtime.allows_direct_io();
-        let connector = ClientConnector {
-            shared: shared.clone(),
-            dialler: Dialler { runtime, tls },
-            endpoints,
-            stream,
-            provider,
-            login: Default::default(),
-        };
-        let driver = Driver::new(shared.clone(), connector, flushes_at_exit);
-        Ok((Self(Arc::new(OpenConnection { shared, call_timeout: config.call_timeout })), driver))
+        let call_timeout = options.config.call_timeout;
+        let (shared, driver) = backend::start(runtime, stream, options)?;
+        Ok((Self(Arc::new(OpenConnection { shared, call_timeout })), driver))
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {

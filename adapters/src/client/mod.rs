@@ -2,11 +2,9 @@
 
 mod channel;
 mod connection;
-mod connector;
 mod consumer;
 mod delivery;
 mod events;
-mod machine;
 mod publish;
 mod rpc;
 
@@ -14,17 +12,15 @@ pub use channel::{Channel, Queue};
 pub use connection::Connection;
 pub use consumer::{Consumer, ConsumerEnd};
 pub use delivery::{Delivery, SettlementProbe};
-pub use events::{ConnectionEvent, Events};
+pub use events::Events;
 pub use publish::Confirmation;
 pub use rpc::RpcClient;
-
-pub(crate) use connector::{BoxError, Provider};
 
 use std::time::Duration;
 
 use amqp_sansio::session::{self, Session};
 
-pub(crate) type Shared = crate::engine::Shared<machine::ClientMachine>;
+use crate::backend::Shared;
 
 impl Shared {
     #[inline(always)]

@@ -23,7 +23,6 @@ use crate::{Error, Result};
 pub(crate) static PROBE: LazyLock<Waker> = LazyLock::new(|| {
     struct Probe;
 
-    #[expect(clippy::manual_noop_waker, reason = "its address tells it from every other waker")]
     impl Wake for Probe {
         fn wake(self: Arc<Self>) {}
     }

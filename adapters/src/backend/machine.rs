@@ -4,13 +4,13 @@ use amqp_sansio::client::ClientRole;
 use amqp_sansio::session::{self, Event, Session};
 use amqp_sansio::{Client, Instant, Output, Secret, TransportError};
 
-use super::events::Listeners;
+use super::listeners::Listeners;
 use crate::Error;
 use crate::engine::{Effects, Machine, NotDone, Topic};
 
 pub(crate) struct ClientMachine {
-    pub(super) session: Session,
-    pub(super) listeners: Listeners,
+    pub(crate) session: Session,
+    pub(crate) listeners: Listeners,
     /// While a stream is being opened, the error to report if the attempt's deadline passes.
     pub(super) dial_timeout: Option<Error>,
     /// For the connector: the name of a SASL mechanism, and what it is to answer.

@@ -59,11 +59,13 @@ pub(super) struct ClientConnector {
     pub(super) login: Login,
 }
 
+type Mechanisms = Vec<Box<dyn Mechanism>>;
+
 /// What belongs to one connection's login.
 #[derive(Default)]
 pub(super) struct Login {
     /// This connection's clones of the application's mechanisms, if it has any.
-    mechanisms: Option<Arc<Mutex<Vec<Box<dyn Mechanism>>>>>,
+    mechanisms: Option<Arc<Mutex<Mechanisms>>>,
     answer: Option<BoxFuture<()>>,
     /// The call to the provider that is under way, and when to give it up for another.
     refresh: Option<(BoxFuture<()>, Instant)>,
