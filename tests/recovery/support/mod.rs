@@ -1,6 +1,7 @@
 //! A client, a peer and the network between them.
 
-mod peer;
+mod network;
+mod script;
 mod shorthand;
 mod world;
 
@@ -14,8 +15,9 @@ pub use amqp_sansio::{
 };
 pub use amqp_sansio_broker::{Config, Model};
 
-pub use self::peer::{Peer, Script};
-pub use self::world::{Cut, Direction, Loss, World};
+pub use self::network::{Cut, Direction, Loss, Peer};
+pub use self::script::Script;
+pub use self::world::World;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const HEARTBEAT: Duration = Duration::from_secs(10);

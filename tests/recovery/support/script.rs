@@ -1,55 +1,8 @@
-//! The far end: the pure broker, or a server that does as a test says.
+//! A server that does as a test says.
 
 use amqp_sansio::{Output, Server, ServerConfig};
-use amqp_sansio_broker::ConnectionId;
 
 use super::*;
-
-pub trait Peer {
-    type Id: Copy;
-    fn connect(&mut self, now: Instant) -> Self::Id;
-    fn receive(&mut self, id: Self::Id, input: &[u8]);
-    fn write(&mut self, id: Self::Id, output: &mut Output);
-    fn is_finished(&self, id: Self::Id) -> bool;
-    fn disconnect(&mut self, id: Self::Id);
-    fn set_time(&mut self, now: Instant);
-    fn deadline(&self) -> Option<Instant>;
-}
-
-impl Peer for Model {
-    type Id = ConnectionId;
-
-    fn connect(&mut self, now: Instant) -> ConnectionId {
-        self.set_time(now);
-        self.connect(None)
-    }
-
-    fn receive(&mut self, id: ConnectionId, input: &[u8]) {
-        self.receive(id, input);
-    }
-
-    fn write(&mut self, id: ConnectionId, output: &mut Output) {
-        let before = output.len();
-        self.take_output(id, output);
-        self.advance_output(id, output.len() - before);
-    }
-
-    fn is_finished(&self, id: ConnectionId) -> bool {
-        self.is_finished(id)
-    }
-
-    fn disconnect(&mut self, id: ConnectionId) {
-        self.disconnect(id);
-    }
-
-    fn set_time(&mut self, now: Instant) {
-        self.set_time(now);
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.deadline()
-    }
-}
 
 type Rule = dyn FnMut(&mut Server, &server::Event<'_>, Instant) -> bool;
 
