@@ -201,7 +201,10 @@ impl<C: Dialler, P: Peer> Network<C, P> {
     fn carry_to_peer(&mut self, limit: usize) -> usize {
         let output = self.client.output();
         let count = output.len().min(limit);
-        if let Some(id) = self.link.filter(|_| count > 0) {
+        if count == 0 {
+            return 0;
+        }
+        if let Some(id) = self.link {
             self.wire.extend_from_slice(&output[..count]);
             self.peer.receive(id, &output[..count]);
             self.carried[Direction::ToPeer as usize] += count;
