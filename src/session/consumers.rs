@@ -234,14 +234,14 @@ impl Consumers {
 
     /// Goes on with the cancels that a loss or a recovery has held up.
     pub(super) fn resume_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
-        let mut unwanted = Vec::new();
-        for (id, consumer) in self.by_id.iter_mut().filter(|(_, c)| c.cancel != Cancel::NotAsked) {
-            consumer.cancel = Cancel::Due;
-            unwanted.push(*id);
-        }
-        for id in unwanted {
-            // A failure means that the channel is closing, which ends the consumer too.
-            let _ = self.cancel(id, client, events);
+        for (id, cancel) in Vec::from_iter(self.by_id.iter().map(|(id, c)| (*id, c.cancel))) {
+            match cancel {
+                Cancel::NotAsked => {}
+                // A failure means that the channel is closing, which ends the consumer too.
+                Cancel::Due => _ = self.cancel(id, client, events),
+                // Recovery counts it as done, and the tag may be another consumer's by now.
+                Cancel::Sent => self.end(id, ConsumerEnd::Cancelled, client, events),
+            }
         }
     }
 

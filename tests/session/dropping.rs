@@ -1,3 +1,16 @@
 //! What is left when the application lets go of a consumer or a channel at an awkward moment.
 
 use crate::support::*;
+
+#[test]
+fn a_cancel_that_a_loss_cuts_off_spares_the_next_consumer_of_that_tag() {
+    let (mut fixture, channel) = start();
+    let consume = BasicConsume::new(JOBS).consumer_tag("worker").no_wait(true);
+    let old = fixture.consume(channel, consume.clone());
+    fixture.session().release_consumer(old, 0);
+    let new = fixture.consume(channel, consume);
+    fixture.world.lose(Loss::BothSides);
+
+    fixture.seed(JOBS, 1);
+    assert!(fixture.receive(new).is_some());
+}
