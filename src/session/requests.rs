@@ -37,7 +37,11 @@ impl Session {
     /// Sends a method with no regard for its reply: a no-wait request, or an ack or nack with
     /// `multiple`. If the broker refuses it, the channel closes.
     pub fn send<'m>(&mut self, id: ChannelId, method: impl Into<Method<'m>>) -> Result<()> {
-        let method = refuse_if_it_delivers(method.into())?;
+        let mut method = refuse_if_it_delivers(method.into())?;
+        // Only the reply parts a consumer's last delivery from the first of the tag's next consumer.
+        if let Method::BasicCancel(cancel) = &mut method {
+            cancel.no_wait = false;
+        }
         if method.expects_reply() {
             return self.request(id, method).map(|request| self.abandon_request(request));
         }

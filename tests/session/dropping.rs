@@ -14,3 +14,18 @@ fn a_cancel_that_a_loss_cuts_off_spares_the_next_consumer_of_that_tag() {
     fixture.seed(JOBS, 1);
     assert!(fixture.receive(new).is_some());
 }
+
+#[test]
+fn a_no_wait_cancel_keeps_what_is_on_its_way_from_the_next_consumer_of_that_tag() {
+    let (mut fixture, channel) = start();
+    let old = fixture.consume(channel, BasicConsume::new(FEED).consumer_tag("worker").no_ack(true));
+    fixture.settle();
+    fixture.seed(FEED, 1);
+    fixture.session().send(channel, BasicCancel::new("worker").no_wait(true)).unwrap();
+    let new = fixture.consume(channel, BasicConsume::new(JOBS).consumer_tag("worker"));
+
+    fixture.seed(JOBS, 1);
+    assert_eq!(fixture.receive(new).unwrap().routing_key(), JOBS);
+    assert_eq!(fixture.receive(old).unwrap().routing_key(), FEED);
+    assert_eq!(fixture.receive(old), None);
+}
