@@ -48,6 +48,8 @@ pub(super) struct Consumer {
     cancel: Cancel,
     /// The application no longer reads it.
     is_released: bool,
+    /// The no-ack deliveries that have come since then.
+    dropped: usize,
     pub(super) end: Option<ConsumerEnd>,
     pub(super) is_end_reported: bool,
 }
@@ -80,6 +82,7 @@ impl Recipient<'_> {
     #[inline(always)]
     pub(super) fn push(&mut self, delivery: Delivery<'_>, events: &mut Events) {
         if self.consumer.is_released && !delivery.needs_ack {
+            self.consumer.dropped += 1;
             return;
         }
         if self.consumer.inbox.len() == 0 {
@@ -260,7 +263,7 @@ impl Consumers {
         }
         // A failure means that the channel is closing, which ends the consumer too.
         let _ = self.cancel(id, client, events);
-        self.forget_if_done(id, client);
+        self.forget_if_done(id, client, events);
     }
 
     pub(super) fn end(
@@ -283,16 +286,24 @@ impl Consumers {
         for topic in [Topic::Delivery, Topic::Started, Topic::Cancelled] {
             events.ready(topic(id));
         }
-        self.forget_if_done(id, client);
+        self.forget_if_done(id, client, events);
     }
 
     /// What a released consumer never saw is requeued only once it has ended, since before that the
     /// broker would deliver it here again.
-    fn forget_if_done(&mut self, id: ConsumerId, client: &mut RecoveringClient) {
+    fn forget_if_done(
+        &mut self,
+        id: ConsumerId,
+        client: &mut RecoveringClient,
+        events: &mut Events,
+    ) {
         if self.by_id.get(&id).is_some_and(|c| c.is_released && c.end.is_some())
             && let Some(consumer) = self.by_id.remove(&id)
         {
             consumer.inbox.iter().for_each(|delivery| give_back(delivery, client));
+            if let count @ 1.. = consumer.dropped {
+                events.notice(Notice::DeliveriesDropped { channel: id.channel, count });
+            }
         }
     }
 

@@ -29,3 +29,14 @@ fn a_no_wait_cancel_keeps_what_is_on_its_way_from_the_next_consumer_of_that_tag(
     assert_eq!(fixture.receive(old).unwrap().routing_key(), FEED);
     assert_eq!(fixture.receive(old), None);
 }
+
+#[test]
+fn no_ack_deliveries_that_arrive_after_the_release_are_reported_as_dropped() {
+    let (mut fixture, channel) = start();
+    fixture.seed(FEED, 3);
+    let consumer = fixture.consume(channel, BasicConsume::new(FEED).no_ack(true));
+    fixture.session().release_consumer(consumer, 0);
+
+    assert_eq!(fixture.counts(FEED), (0, 0));
+    assert_eq!(fixture.notices.last(), Some(&Notice::DeliveriesDropped { channel, count: 3 }));
+}
