@@ -8,7 +8,7 @@ use super::rpc::RemoteCalls;
 use super::{ConsumerEnd, Error, Event, Notice, Session, Topic};
 use crate::client::{self, Delivery, Returned};
 use crate::recovery::{self, Entity};
-use crate::{ChannelId, Method, RequestId};
+use crate::{ChannelId, ChannelMode, Method, ReplyCode, RequestId, Side};
 
 impl Session {
     /// Handles the events that a command has caused.
@@ -51,6 +51,13 @@ impl Session {
                 return self.events.queue.push_back(Event::CredentialsDue);
             }
             recovery::Event::ChannelClosed { channel, reason, settings } => {
+                // Recovery gives this reason if a loss cuts off a close while messages are at risk.
+                if (reason.initiator, reason.code) == (Side::Client, ReplyCode::CONNECTION_FORCED)
+                    && settings.mode != ChannelMode::Transactional
+                    && let Some(closed) = self.channels.get_mut(&channel).filter(|c| !c.is_rpc)
+                {
+                    closed.confirms.report(crate::Error::MessagesMayBeLost.into());
+                }
                 let error = crate::Error::ChannelClosed(reason.clone().into()).into();
                 self.events.notice(Notice::ChannelClosed { channel, reason });
                 return self.end_channel(channel, &error, settings);

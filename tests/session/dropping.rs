@@ -40,3 +40,16 @@ fn no_ack_deliveries_that_arrive_after_the_release_are_reported_as_dropped() {
     assert_eq!(fixture.counts(FEED), (0, 0));
     assert_eq!(fixture.notices.last(), Some(&Notice::DeliveriesDropped { channel, count: 3 }));
 }
+
+#[test]
+fn a_close_reports_a_loss_that_met_a_released_channel_without_confirms() {
+    let (mut fixture, _) = start();
+    let plain = fixture.open(ChannelMode::Plain);
+    fixture.publish(plain, JOBS, "job");
+    fixture.session().release_channel(plain);
+    fixture.world.lose(Loss::BothSides);
+
+    assert_eq!(fixture.counts(JOBS), (0, 0));
+    let first = Error::Client(amqp_sansio::Error::MessagesMayBeLost).into();
+    assert_eq!(fixture.close(), Err(Error::PublishesFailed { count: 1, first }));
+}
