@@ -84,7 +84,9 @@ fn a_close_gives_up_on_confirms_that_do_not_come() {
     let (mut fixture, channel) = start();
     fixture.world.peer.block("low on disk");
     fixture.publish(channel, JOBS, "job");
-    let began = fixture.world.now;
+    // Out of step with the heartbeats, so that only the close's own deadline wakes the loop.
+    let began = fixture.world.now + Duration::from_secs(1);
+    fixture.world.tick(began);
     assert!(matches!(fixture.close(), Err(Error::PublishesFailed { count: 1, .. })));
     assert_eq!(fixture.world.now - began, amqp_sansio::ClientConfig::new().close_timeout);
 }

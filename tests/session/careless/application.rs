@@ -159,6 +159,15 @@ impl Application {
         }
     }
 
+    /// Makes a call, and drops it as soon as it must wait.
+    pub fn start_and_drop(&mut self, call: Call) {
+        let before = self.tasks.len();
+        self.start(call);
+        if self.tasks.len() > before {
+            self.drop_task(before);
+        }
+    }
+
     /// Makes again the oldest call that is woken, and tells whether there was one.
     pub fn run_woken(&mut self) -> bool {
         let Some(index) = self.tasks.iter().position(|task| task.topic.is_none()) else {

@@ -3,7 +3,7 @@
 use amqp_sansio::client::Delivery;
 use amqp_sansio::method::*;
 use amqp_sansio::recovery::ChannelSettings;
-use amqp_sansio::session::{ConsumerId, Error, Flush, RemoteCallId, Result};
+use amqp_sansio::session::{Config, ConsumerId, Error, Flush, RemoteCallId, Result};
 use amqp_sansio::{ChannelId, ChannelMode, Content, Fault, Properties, PublishId, RequestId};
 
 use super::application::{Channel, Consumer, Held};
@@ -34,7 +34,7 @@ pub enum Call {
     Cancel(ConsumerId),
     OpenRpc,
     StartRpc(ChannelId),
-    CallRemote(ChannelId, &'static str),
+    Remote(ChannelId, &'static str),
     /// With the body that the reply must have.
     RemoteReply(ChannelId, RemoteCallId, String),
     Flush(ChannelId),
@@ -55,7 +55,7 @@ impl Call {
             | Self::Get(id, _)
             | Self::Consume(id, _)
             | Self::StartRpc(id)
-            | Self::CallRemote(id, _)
+            | Self::Remote(id, _)
             | Self::RemoteReply(id, ..)
             | Self::Flush(id)
             | Self::CloseChannel(id)
@@ -138,7 +138,7 @@ impl Application {
                 Some(Call::StartRpc(id))
             }
             Call::StartRpc(id) => Some(Call::Reply(session.start_rpc(*id)?)),
-            Call::CallRemote(channel, queue) => {
+            Call::Remote(channel, queue) => {
                 self.remote_calls += 1;
                 let body = format!("call {}", self.remote_calls);
                 let id = session.call_remote(*channel, b"", queue.as_bytes(), &body)?;
@@ -188,6 +188,7 @@ impl Application {
     }
 
     pub(super) fn on_error(&mut self, call: &Call, error: &Error) {
+        assert!(*error != Error::Backlog || self.config.max_backlog < Config::new().max_backlog);
         let Error::Client(cause) = error else { return };
         match cause {
             amqp_sansio::Error::MessagesMayBeLost => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use amqp_sansio::ChannelMode;
 use amqp_sansio::method::TxCommit;
+use amqp_sansio::session::{Config, Topic};
 
 use super::{Application, Call, FEED, JOBS, SCRATCH};
 
@@ -13,12 +14,9 @@ const PATIENCE: Duration = Duration::from_secs(600);
 impl Application {
     /// Runs until the session is open or finished, with nothing on its way. Time passes only during
     /// an outage, since a heartbeat could make up for a lost wake-up.
-    pub fn wait(&mut self) {
-        self.wait_with(|_| false);
-    }
-
+    ///
     /// `work` tells whether it has found anything to do.
-    fn wait_with(&mut self, work: fn(&mut Self) -> bool) {
+    pub fn wait_with(&mut self, work: fn(&mut Self) -> bool) {
         let limit = self.world.now + PATIENCE;
         loop {
             self.run();
@@ -59,6 +57,10 @@ impl Application {
         self.world.peer.nack_publishes(0);
         self.world.unreachable.clear();
         self.world.reap();
+        self.run();
+        if self.world.client.is_open() && self.world.link.is_some() {
+            self.check_waits_behind_backlog();
+        }
         for _ in 0..1000 {
             self.wait_with(Self::work);
             let before = self.progress;
@@ -73,6 +75,20 @@ impl Application {
             }
         }
         panic!("deliveries come for ever");
+    }
+
+    /// Unread deliveries must not hold up an answer. Beyond `max_backlog` its caller is failed, but
+    /// commands that are held back behind it still take up room.
+    fn check_waits_behind_backlog(&self) {
+        let may_stall = self.config.max_backlog < Config::new().max_backlog;
+        for task in &self.tasks {
+            let may_wait = match task.topic {
+                Some(Topic::Ended(_) | Topic::Delivery(_)) => true,
+                Some(Topic::Room | Topic::Written) => may_stall,
+                _ => false,
+            };
+            assert!(may_wait, "{task:?} waits, though no fault is left");
+        }
     }
 
     pub fn check_at_rest(&mut self) {
@@ -126,9 +142,11 @@ impl Application {
     /// Closes the session with no fault left, and accounts for every message.
     pub fn finish(&mut self) {
         self.check_at_rest();
+        let (began, may_be_cut) = (self.world.now, self.world.cut.is_some());
         self.start(Call::Close);
         self.check_at_rest();
         assert!(self.has_ended);
+        assert!(may_be_cut || self.world.now == began, "the close has waited for a deadline");
         self.world.peer.cut_connections();
         self.messages.check_end(&self.world.peer);
     }

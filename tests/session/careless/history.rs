@@ -119,7 +119,7 @@ impl<C: Choices> History<C> {
             1 => Call::Ended(choices.among(&[id, ChannelId::CONNECTION])),
             2..5 => Call::Flush(choices.among(&[id, ChannelId::CONNECTION])),
             _ if channel.takes_remote_calls => {
-                Call::CallRemote(id, choices.among(&[SERVICE, SERVICE, MISSING]))
+                Call::Remote(id, choices.among(&[SERVICE, SERVICE, MISSING]))
             }
             _ if channel.is_rpc => return None,
             5..9 => Call::Confirms(app.world.client.last_publish(id)),
@@ -176,11 +176,7 @@ impl<C: Choices> History<C> {
 
     /// Starts a call, and may drop at once what comes of it.
     fn start(&mut self, call: Call) {
-        let before = self.app.tasks.len();
-        self.app.start(call);
-        if self.app.tasks.len() > before && self.choices.one_in(4) {
-            self.app.drop_task(before);
-        }
+        if self.choices.one_in(4) { self.app.start_and_drop(call) } else { self.app.start(call) }
     }
 
     fn use_consumer(&mut self) -> Option<()> {

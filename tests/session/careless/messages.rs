@@ -108,6 +108,13 @@ impl Messages {
         }
     }
 
+    /// The broker has closed the message's channel, and discarded what came after the refusal.
+    pub fn on_refusal(&mut self, index: usize) {
+        if let fate @ Fate::Unwarned = &mut self.sent[index].fate {
+            *fate = Fate::Excused;
+        }
+    }
+
     pub fn on_channel_closed(&mut self, channel: ChannelId) {
         self.change(Some(channel), Fate::Pending, Fate::Unreported);
         self.change(Some(channel), Fate::Returned, Fate::Unreported);

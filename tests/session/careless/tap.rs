@@ -57,6 +57,14 @@ impl Tap {
             let Some(channel) = self.channels.get_mut(&number) else { continue };
             match payload {
                 Payload::Method(Method::ChannelCloseOk(_)) => _ = self.channels.remove(&number),
+                // The session does not hear this once it has sent its own close.
+                Payload::Method(Method::ChannelClose(_)) => {
+                    channel
+                        .published
+                        .iter()
+                        .flatten()
+                        .for_each(|index| messages.on_refusal(*index));
+                }
                 Payload::Method(Method::BasicReturn(_)) => channel.is_returning = true,
                 Payload::Method(Method::BasicAck(ack)) => {
                     channel.confirm(ack.delivery_tag, ack.multiple, true, messages);

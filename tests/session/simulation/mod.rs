@@ -1,0 +1,40 @@
+//! The careless application under every cut, in random histories, and in one long history.
+//!
+//! `SESSION_SEEDS=100000` runs that many histories, and every kind of cut at every offset.
+//! `SESSION_SEED=7` runs that one history.
+
+mod cuts;
+mod histories;
+mod memory;
+mod steps;
+
+use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::careless::Choices;
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect("a number"))
+}
+
+/// Names the case if it fails, so that it can be run again.
+fn run_case<T>(case: impl Debug, run: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| panic!("that was in {case:?}"))
+}
+
+/// A linear congruence, so that a seed means the same history with any version of any crate.
+struct Dice(u64);
+
+impl Dice {
+    /// Spreads the seed, since the first throws of small ones are alike.
+    fn new(seed: u64) -> Self {
+        Self(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
+    }
+}
+
+impl Choices for Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (self.0 >> 33) as usize % bound
+    }
+}
