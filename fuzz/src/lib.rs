@@ -2,6 +2,8 @@
 
 mod accounts;
 mod broker;
+#[path = "../../tests/session/careless/mod.rs"]
+mod careless;
 mod commands;
 mod frames;
 mod pair;
@@ -9,6 +11,7 @@ mod proxy;
 mod raw;
 mod recovery;
 mod script;
+mod session;
 mod site;
 mod tables;
 mod tap;
@@ -24,6 +27,7 @@ pub use frames::frames;
 pub use pair::pair;
 pub use raw::{client, server};
 pub use recovery::recovery;
+pub use session::session;
 pub use tables::tables;
 pub use uri::uri;
 
