@@ -48,6 +48,8 @@ mod engine;
 #[cfg(any(feature = "tokio", feature = "smol", feature = "async-std"))]
 mod entry_points;
 mod error;
+#[cfg(shuttle)]
+pub mod model;
 mod options;
 pub mod server;
 #[cfg(feature = "smol")]

@@ -33,6 +33,8 @@ pub use handles::{
 use self::pump::{Pump, Threads};
 use self::reactor::Reactor;
 use crate::engine::{BoxStream, Machine, Shared};
+#[cfg(shuttle)]
+use crate::model::mio;
 use crate::{Driver, IntoOptions, Result, ServerOptions, Stream};
 
 /// A stream of the caller's own: a `TcpStream`, a `UnixStream`, or any async [`Stream`], such as a

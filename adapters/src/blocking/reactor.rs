@@ -15,7 +15,9 @@ use mio::{Interest, Token};
 
 use crate::engine::sync::atomic::AtomicBool;
 use crate::engine::sync::atomic::Ordering::SeqCst;
-use crate::engine::sync::{Mutex, lock};
+use crate::engine::sync::{Mutex, lock, now};
+#[cfg(shuttle)]
+use crate::model::mio;
 use crate::{BoxFuture, Socket};
 
 const SOCKET: Token = Token(0);
@@ -97,7 +99,7 @@ impl Poller {
         let deadline = *lock(&reactor.deadline);
         let timeout = match is_urgent() {
             true => Some(Duration::ZERO),
-            false => deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            false => deadline.map(|deadline| deadline.saturating_duration_since(now())),
         };
         // A signal is the only way for it to fail, and that is a spurious wake-up.
         let _ = self.poll.poll(&mut self.events, timeout);
@@ -108,7 +110,7 @@ impl Poller {
             reactor.readable.fetch_or(event.is_readable() || hung_up, SeqCst);
             reactor.writable.fetch_or(event.is_writable() || hung_up, SeqCst);
         }
-        let is_due = deadline.is_some_and(|deadline| deadline <= Instant::now());
+        let is_due = deadline.is_some_and(|deadline| deadline <= now());
         if is_due || self.events.iter().any(|event| event.token() == SOCKET) {
             reactor.notify();
         }
@@ -119,7 +121,7 @@ impl Reactor {
     pub(super) fn sleep_until(self: &Arc<Self>, deadline: Instant) -> BoxFuture<()> {
         let reactor = self.clone();
         Box::pin(poll_fn(move |_| {
-            if Instant::now() >= deadline {
+            if now() >= deadline {
                 return Poll::Ready(());
             }
             let mut earliest = lock(&reactor.deadline);

@@ -6,13 +6,14 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use amqp_sansio::session::Level;
 use amqp_sansio::{Bytes, Content};
 use tracing::Dispatch;
 use tracing::subscriber::NoSubscriber;
+
+use super::sync::{self, Mutex, MutexGuard, lock, thread};
 
 /// How many lines may wait for a logger that is stuck. Any more are counted and dropped.
 const MAX_LINES: usize = 4096;
@@ -31,11 +32,13 @@ struct Queue {
     worker: Option<u32>,
 }
 
-static QUEUE: Mutex<Queue> =
-    Mutex::new(Queue { jobs: VecDeque::new(), dropped_lines: 0, worker: None });
+sync::global! {
+    static QUEUE: Mutex<Queue> =
+        Mutex::new(Queue { jobs: VecDeque::new(), dropped_lines: 0, worker: None });
+}
 
 fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&QUEUE)
 }
 
 /// Has a line logged, to the subscriber that is current here.
@@ -56,7 +59,7 @@ fn submit(job: Job) {
     queue.jobs.push_back(job);
     if queue.worker != Some(process) {
         // Without a thread, the jobs wait for the next attempt.
-        let spawned = std::thread::Builder::new().name("amqp-log".into()).spawn(work);
+        let spawned = thread::Builder::new().name("amqp-log".into()).spawn(work);
         queue.worker = spawned.is_ok().then_some(process);
     }
 }
@@ -96,12 +99,12 @@ fn write(level: Level, line: &str, dropped: u64) {
 pub(super) fn wait_for_log() {
     let began = Instant::now();
     while queue().worker == Some(std::process::id()) && began.elapsed() < EXIT_WAIT {
-        std::thread::sleep(Duration::from_micros(200));
+        thread::sleep(Duration::from_micros(200));
     }
 }
 
-thread_local! {
-    static IS_UNDER_LOCK: Cell<bool> = const { Cell::new(false) };
+sync::thread_local! {
+    pub(crate) static IS_UNDER_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Marks this thread as holding a connection's lock.
@@ -110,7 +113,7 @@ pub(super) struct UnderLock(());
 impl UnderLock {
     #[inline(always)]
     pub(super) fn enter() -> Self {
-        IS_UNDER_LOCK.set(true);
+        IS_UNDER_LOCK.with(|mark| mark.set(true));
         Self(())
     }
 }
@@ -118,7 +121,7 @@ impl UnderLock {
 impl Drop for UnderLock {
     #[inline(always)]
     fn drop(&mut self) {
-        IS_UNDER_LOCK.set(false);
+        IS_UNDER_LOCK.with(|mark| mark.set(false));
     }
 }
 
@@ -134,7 +137,7 @@ impl AsRef<[u8]> for Retained {
 impl Drop for Retained {
     fn drop(&mut self) {
         // Only `Bytes::from_owner` runs code of the caller's, and such a body is never unique.
-        if IS_UNDER_LOCK.get() && !self.0.is_unique() {
+        if IS_UNDER_LOCK.with(Cell::get) && !self.0.is_unique() {
             submit(Job::Drop(std::mem::take(&mut self.0)));
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use amqp_sansio::Instant;
 
 use super::exit::{self, Progress};
-use super::sync::{Mutex, lock, thread, try_lock};
+use super::sync::{self, Mutex, lock, thread, try_lock};
 use super::{Machine, Shared};
 
 /// How long the drops of drivers may block their threads, all together.
@@ -21,15 +21,15 @@ pub(super) struct Departure {
 
 impl Departure {
     pub(super) fn now(&self) -> Instant {
-        self.at + self.began.elapsed()
+        self.at + (sync::now() - self.began)
     }
 }
 
 /// Until when a drop may block. A runtime drops its drivers one after another, so those that come in
 /// a row share the time.
 fn blocking_deadline() -> std::time::Instant {
-    static DEADLINE: Mutex<Option<std::time::Instant>> = Mutex::new(None);
-    let (mut deadline, now) = (lock(&DEADLINE), std::time::Instant::now());
+    sync::global! { static DEADLINE: Mutex<Option<std::time::Instant>> = Mutex::new(None); }
+    let (mut deadline, now) = (lock(&DEADLINE), sync::now());
     deadline.take_if(|deadline| *deadline + BLOCKING_TIME < now);
     *deadline.get_or_insert(now + BLOCKING_TIME)
 }
@@ -50,7 +50,7 @@ impl<M: Machine> Shared<M> {
     /// Closes the connection in the place of its driver, which is being dropped.
     pub(super) fn depart(self: Arc<Self>, registration: exit::Registration) {
         let until = blocking_deadline();
-        if self.close_by_hand(|| std::time::Instant::now() < until) {
+        if self.close_by_hand(|| sync::now() < until) {
             return self.stop();
         }
         let shared = self.clone();
@@ -93,7 +93,7 @@ impl<M: Machine> Shared<M> {
             state.stop();
             return Progress::Done;
         }
-        let begin = || Departure { at: self.latest.get(), began: std::time::Instant::now() };
+        let begin = || Departure { at: self.latest.get(), began: sync::now() };
         let now = state.departure.get_or_insert_with(begin).now();
         state.machine.close(now);
         state.report_written(&mut link);

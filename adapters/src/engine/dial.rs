@@ -30,6 +30,10 @@ pub(crate) struct Dialler {
 
 /// Sets the options of a TCP socket that is to carry a connection.
 pub(crate) fn configure(socket: SockRef<'_>) -> io::Result<()> {
+    if cfg!(shuttle) {
+        // The checker's sockets are not TCP.
+        return Ok(());
+    }
     unsent::limit(&socket);
     socket.set_tcp_nodelay(true)
 }

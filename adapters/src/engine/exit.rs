@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::sync::{Mutex, lock, thread};
+use super::sync::{self, Mutex, lock, thread};
 use super::{Machine, Shared, background};
 
 /// The sleep between rounds in which nothing moved.
@@ -18,20 +18,29 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How one round of closing a connection went.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(crate) enum Progress {
     Done,
     Moved,
     Idle,
     Locked,
 }
 
-trait Closable: Send + Sync {
+pub(crate) trait Closable: Send + Sync {
     fn step(&self) -> Progress;
+
+    /// Gives the connection back to its driver, since the checker needs every thread to end.
+    #[cfg(shuttle)]
+    fn resume(&self);
 }
 
 impl<M: Machine> Closable for Shared<M> {
     fn step(&self) -> Progress {
         self.step(false)
+    }
+
+    #[cfg(shuttle)]
+    fn resume(&self) {
+        self.with_state(|state| state.departure = None);
     }
 }
 
@@ -42,8 +51,10 @@ struct Registry {
     connections: BTreeMap<u64, (u32, Weak<dyn Closable>)>,
 }
 
-static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { last_key: 0, connections: BTreeMap::new() });
+sync::global! {
+    static REGISTRY: Mutex<Registry> =
+        Mutex::new(Registry { last_key: 0, connections: BTreeMap::new() });
+}
 
 /// A connection's place among those that are closed at exit, until it is dropped.
 pub(super) struct Registration(u64);
@@ -52,7 +63,7 @@ pub(super) fn register<M: Machine>(shared: &Arc<Shared<M>>) -> Registration {
     let entry = (std::process::id(), Arc::downgrade(shared) as _);
     let mut registry = lock(&REGISTRY);
     if registry.last_key == 0 {
-        shutdown_hooks::add_shutdown_hook(at_exit);
+        sync::add_shutdown_hook(at_exit);
     }
     registry.last_key += 1;
     let key = registry.last_key;
@@ -67,28 +78,28 @@ impl Drop for Registration {
 }
 
 extern "C" fn at_exit() {
-    close_all();
+    // They are leaked, since the last reference's drop would take the runtime's socket with it.
+    std::mem::forget(close_all());
     background::wait_for_log();
 }
 
 /// Closes the connections side by side, so that they share one close timeout.
-fn close_all() {
+pub(crate) fn close_all() -> Vec<Arc<dyn Closable>> {
     let process = std::process::id();
     let registry = lock(&REGISTRY);
     let own = registry.connections.values().filter(|(owner, _)| *owner == process);
-    // They are leaked, since the last reference's drop would take the runtime's socket with it.
-    let all = own.filter_map(|(_, connection)| connection.upgrade()).collect::<Vec<_>>().leak();
+    let all = own.filter_map(|(_, connection)| connection.upgrade()).collect::<Vec<_>>();
     drop(registry);
 
-    let mut closing = Vec::from_iter(all.iter().map(|connection| (connection, Instant::now())));
+    let mut closing = Vec::from_iter(all.iter().map(|connection| (connection, sync::now())));
     while !closing.is_empty() {
         let mut has_moved = false;
         closing.retain_mut(|(connection, last_seen)| match connection.step() {
             Progress::Done => false,
-            Progress::Locked => last_seen.elapsed() < LOCK_TIMEOUT,
+            Progress::Locked => sync::now() - *last_seen < LOCK_TIMEOUT,
             progress => {
                 has_moved |= progress == Progress::Moved;
-                *last_seen = Instant::now();
+                *last_seen = sync::now();
                 true
             }
         });
@@ -96,4 +107,5 @@ fn close_all() {
             thread::sleep(PAUSE);
         }
     }
+    all
 }

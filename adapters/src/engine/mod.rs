@@ -4,7 +4,7 @@ pub(crate) mod background;
 mod departure;
 mod dial;
 mod driver;
-mod exit;
+pub(crate) mod exit;
 mod link;
 mod machine;
 mod pace;

@@ -25,7 +25,7 @@ pub(super) const DIRECT_WRITES: u8 = 8;
 #[inline(always)]
 pub(crate) fn coarse_tick() -> u64 {
     // The clock counts in units of 2^-32 s.
-    coarsetime::Instant::now_without_cache_update().as_ticks() >> 23
+    super::sync::coarse_ticks() >> 23
 }
 
 /// An [`Instant`] that threads share.

@@ -20,7 +20,7 @@ pub(crate) type BoxStream = Pin<Box<dyn Stream>>;
 pub trait Runtime: Any + Send + Sync {
     /// The time by the runtime's clock.
     fn now(&self) -> Instant {
-        Instant::now()
+        super::sync::now()
     }
 
     /// Completes at `deadline`.

@@ -1,10 +1,41 @@
-//! The locks, atomics and threads through which callers, the driver and the exit hand work over.
+//! The locks, atomics and threads through which callers, the driver and the exit hand work over,
+//! and the clocks that decide when. Under `--cfg shuttle` they are the concurrency checker's.
 
-#[cfg(feature = "blocking")]
-pub(crate) use std::sync::Condvar;
-pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
 use std::sync::{PoisonError, TryLockError};
-pub(crate) use std::thread;
+
+#[cfg(shuttle)]
+pub(crate) use crate::model::sync::*;
+#[cfg(not(shuttle))]
+pub(crate) use system::*;
+
+#[cfg(not(shuttle))]
+mod system {
+    #[cfg(feature = "blocking")]
+    pub(crate) use std::sync::Condvar;
+    pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
+    pub(crate) use std::{thread, thread_local};
+
+    pub(crate) use shutdown_hooks::add_shutdown_hook;
+
+    /// A plain `static`, which the checker makes anew for each schedule.
+    macro_rules! global {
+        ($item:item) => {
+            $item
+        };
+    }
+    pub(crate) use global;
+
+    #[inline]
+    pub(crate) fn now() -> std::time::Instant {
+        std::time::Instant::now()
+    }
+
+    /// A cheap clock that counts in 2^-32 s.
+    #[inline(always)]
+    pub(crate) fn coarse_ticks() -> u64 {
+        coarsetime::Instant::now_without_cache_update().as_ticks()
+    }
+}
 
 /// No code of the caller's runs under these locks, so poison would tell of nothing to repair.
 #[inline]
@@ -22,7 +53,7 @@ pub(crate) fn try_lock<T: ?Sized>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>>
 
 /// The lock that a busy caller and the driver fight over. The standard one puts the loser to sleep
 /// at once, and waking it then costs a publisher on another thread up to half of its rate.
-#[cfg(feature = "parking_lot")]
+#[cfg(all(feature = "parking_lot", not(shuttle)))]
 pub(crate) mod contended {
     pub(crate) use parking_lot::{Mutex, MutexGuard};
 
@@ -36,7 +67,7 @@ pub(crate) mod contended {
     }
 }
 
-#[cfg(not(feature = "parking_lot"))]
+#[cfg(any(not(feature = "parking_lot"), shuttle))]
 pub(crate) mod contended {
     pub(crate) use super::{Mutex, MutexGuard, lock, try_lock};
 }
