@@ -157,15 +157,16 @@ pub(super) struct Registered<S> {
 
 /// Tries a system call unless it is known that it would block.
 fn attempt<T>(ready: &AtomicBool, call: impl FnOnce() -> io::Result<T>) -> Poll<io::Result<T>> {
-    if !ready.load(SeqCst) {
+    // Cleared before the call, since a leader may report an event while a caller writes.
+    if !ready.swap(false, SeqCst) {
         return Poll::Pending;
     }
     match call() {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            ready.store(false, SeqCst);
-            Poll::Pending
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        result => {
+            ready.store(true, SeqCst);
+            Poll::Ready(result)
         }
-        result => Poll::Ready(result),
     }
 }
 
