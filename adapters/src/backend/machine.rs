@@ -106,7 +106,7 @@ impl Machine for ClientMachine {
                 Event::CredentialsDue => self.are_credentials_due = true,
                 Event::Notice(notice) => {
                     if let Some(level) = notice.level() {
-                        effects.log(level, &notice);
+                        effects.log(level, notice.clone());
                     }
                     if let session::Notice::Lost(_) | session::Notice::Ended(_) = *notice {
                         effects.wake_all();

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,7 @@ const MAX_LINES: usize = 4096;
 const EXIT_WAIT: Duration = Duration::from_millis(100);
 
 enum Job {
-    Log { level: Level, line: String, subscriber: Dispatch },
+    Log { level: Level, line: Box<dyn Display + Send>, subscriber: Dispatch },
     Drop(#[expect(dead_code, reason = "it is only dropped")] Bytes),
 }
 
@@ -42,12 +43,12 @@ fn queue() -> MutexGuard<'static, Queue> {
 }
 
 /// Has a line logged, to the subscriber that is current here.
-pub(crate) fn log(level: Level, line: String) {
+pub(crate) fn log(level: Level, line: impl Display + Send + 'static) {
     if level == Level::Debug && !tracing::enabled!(tracing::Level::DEBUG) {
         return;
     }
     let subscriber = tracing::dispatcher::get_default(Dispatch::clone);
-    submit(Job::Log { level, line, subscriber });
+    submit(Job::Log { level, line: Box::new(line), subscriber });
 }
 
 fn submit(job: Job) {
@@ -84,7 +85,7 @@ fn work() {
     }
 }
 
-fn write(level: Level, line: &str, dropped: u64) {
+fn write(level: Level, line: &dyn Display, dropped: u64) {
     match level {
         Level::Debug => tracing::debug!("{line}"),
         Level::Info => tracing::info!("{line}"),

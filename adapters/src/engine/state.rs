@@ -1,5 +1,6 @@
 //! All that is under a connection's lock.
 
+use std::fmt::Display;
 use std::task::Waker;
 
 use amqp_sansio::Instant;
@@ -26,7 +27,7 @@ pub(super) struct State<M: Machine> {
 /// What work under the lock has called for, to be done once the lock is released.
 pub(crate) struct Effects<T> {
     pub(super) waiters: Waiters<Topic<T>>,
-    pub(super) log: Vec<(Level, String)>,
+    pub(super) log: Vec<(Level, Box<dyn Display + Send>)>,
     /// The endpoint that the driver is to open a stream to, in place of any that it has.
     pub(super) dial: Option<usize>,
     /// The driver has something to look at other than output.
@@ -55,8 +56,9 @@ impl<T: Copy + Ord> Effects<T> {
         self.waiters.wake_all();
     }
 
-    pub(crate) fn log(&mut self, level: Level, line: impl std::fmt::Display) {
-        self.log.push((level, line.to_string()));
+    /// The line is formatted later, since it may hold an error of the application's.
+    pub(crate) fn log(&mut self, level: Level, line: impl Display + Send + 'static) {
+        self.log.push((level, Box::new(line)));
     }
 
     pub(crate) fn dial(&mut self, endpoint: usize) {

@@ -273,8 +273,10 @@ impl Machine for ServerMachine {
                 News::Ready(topic) => effects.wake(topic),
                 News::Closing => effects.wake_all(),
                 News::Ended => {
-                    if let Some((reason, _)) = &self.end {
-                        effects.log(Level::Debug, format_args!("connection ended: {reason}"));
+                    if let Some((reason, _)) = self.end.clone() {
+                        let line =
+                            std::fmt::from_fn(move |f| write!(f, "connection ended: {reason}"));
+                        effects.log(Level::Debug, line);
                     }
                     effects.wake_all();
                     effects.notify_driver();
