@@ -8,7 +8,7 @@ use amqp_sansio::Instant;
 
 use super::exit::{self, Progress};
 use super::sync::{self, Mutex, lock, thread, try_lock};
-use super::{Machine, Shared};
+use super::{Machine, Shared, background};
 
 /// How long the drops of drivers may block their threads, all together.
 const BLOCKING_TIME: Duration = Duration::from_secs(1);
@@ -101,8 +101,11 @@ impl<M: Machine> Shared<M> {
         drop(state);
 
         let mut buffer = [0; 16 << 10];
+        // The background thread drops the bodies that are written, as their owners may run anything.
+        let marker = background::UnderLock::enter();
         let read =
             link.poll_transfer(&mut Context::from_waker(Waker::noop()), &mut buffer, true, now);
+        drop(marker);
         let has_moved = link.has_news() || !matches!(read, Ok(0));
         let mut state = self.lock();
         state.report_written(&mut link);

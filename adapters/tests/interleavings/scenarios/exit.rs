@@ -1,5 +1,6 @@
 //! The exit hook returns, and by then the broker has all that was accepted before it began.
 
+use super::application_code::owned_body;
 use super::{Publisher, confirmed, connect, join, on_thread, wait};
 use crate::support::{Sockets, Watched, body, choose, exit, explore, options};
 
@@ -69,5 +70,17 @@ fn two_connections_are_closed_of_which_one_is_closing_already() {
         assert!(broker.series("a") >= accepted && broker.series("b") == b);
         exited.resume();
         a.join();
+    });
+}
+
+#[test]
+fn the_owner_of_a_body_is_not_dropped_by_the_hook() {
+    explore(Sockets::Narrow, |broker| {
+        broker.declare(&["a"]);
+        let channel = wait(connect(options()).open_channel()).unwrap();
+        wait(channel.publish("", "a", owned_body(&channel))).unwrap();
+        let exited = exit();
+        assert_eq!(broker.held("a"), 1);
+        exited.resume();
     });
 }
