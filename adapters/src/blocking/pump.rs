@@ -20,8 +20,8 @@ use crate::engine::sync::{Condvar, Mutex, MutexGuard, lock, thread};
 use crate::engine::{Machine, Shared};
 use crate::{BoxFuture, Driver, Runtime, Socket};
 
-/// How long there may be no leader before the background thread leads. Output never waits for this:
-/// it only delays input that no call is waiting for.
+/// How long there may be no leader before the background thread leads. New output never waits for
+/// this. It delays only what no call is waiting for: input, timers, and output that a full socket refused.
 const GRACE: Duration = Duration::from_millis(4);
 
 /// A leader's first commands after its wait, such as an ack and the next request, are written by their own
