@@ -1,6 +1,7 @@
 //! The async handles, with the driver as a task and each caller on a thread of its own.
 
 mod dropped_driver;
+mod room;
 #[path = "../scenarios/mod.rs"]
 mod scenarios;
 
