@@ -125,6 +125,16 @@ impl Session {
         }
     }
 
+    /// The error for what the connection's end has cut off. It names an alarm that stalled a close.
+    pub(super) fn explain_end(&self, cause: crate::Error) -> Error {
+        match (cause, self.connection().blocked()) {
+            (crate::Error::Timeout(Stage::Closing), Some(why)) => {
+                Error::Blocked(why.into_owned().into())
+            }
+            (cause, _) => cause.into(),
+        }
+    }
+
     pub(super) fn on_ended(&mut self, reason: Error) {
         if self.end.is_none() {
             self.events.notice(Notice::Ended(reason.clone()));

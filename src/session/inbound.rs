@@ -225,7 +225,7 @@ impl Session {
             Some(causes) if causes.len() > 1 && self.closing.is_none() => {
                 Error::EndpointsFailed(causes)
             }
-            _ => error.into(),
+            _ => self.explain_end(error),
         }
     }
 }

@@ -89,6 +89,12 @@ impl Session {
 
     pub(super) fn on_confirmed(&mut self, confirmation: Confirmation) {
         let Confirmation { channel: id, numbers, outcome } = confirmation;
+        let failure = match outcome {
+            Outcome::Acked => None,
+            Outcome::Nacked => Some(Error::Nacked),
+            Outcome::Returned => Some(Error::Returned(None)),
+            Outcome::Unknown(cause) => Some(Error::Unconfirmed(self.explain_end(cause).into())),
+        };
         let Some(channel) = self.channels.get_mut(&id) else { return };
         let topic = |number| Topic::Confirm(PublishId { channel: id, number });
         if self.events.is_input_awaited() {
@@ -96,12 +102,6 @@ impl Session {
             self.events.ready(Topic::Confirms(id));
             self.events.ready(Topic::Window(id));
         }
-        let failure = match outcome {
-            Outcome::Acked => None,
-            Outcome::Nacked => Some(Error::Nacked),
-            Outcome::Returned => Some(Error::Returned(None)),
-            Outcome::Unknown(cause) => Some(Error::Unconfirmed(Error::Client(cause).into())),
-        };
         channel.confirms.resolve(numbers, failure);
         if channel.is_closing {
             self.close_channel_if_confirmed(id);

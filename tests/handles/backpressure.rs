@@ -43,7 +43,7 @@ fn deadlines_hold_while_a_blocking_broker_does_not_read() {
         assert_says(stuck.await, "low on memory");
         must_be!(
             timed(connection.close()).await,
-            (Err(Error::PublishesFailed { count: 1, .. }), 10)
+            (Err(error @ Error::PublishesFailed { count: 1, .. }), 10) if error.to_string().contains("low on memory")
         );
         assert!(peer.drain().await.is_empty() && peer.hung_up);
     });
@@ -165,5 +165,24 @@ fn flush_waits_for_a_publish_that_is_queued_behind_a_request() {
         other.publish("", "q", vec![0; KIB]).await.unwrap();
         assert!(waits(&mut flush).await, "another channel's bytes were counted in its place");
         must_be!(peer.serving(timed(flush)).await, (Ok(()), 0));
+    });
+}
+
+#[test]
+fn a_channels_close_outlasts_the_call_timeout_while_a_slow_link_moves() {
+    paused(async || {
+        let (_connection, channel, mut peer) =
+            open(options().call_timeout(secs(3)).send_buffer(MIB)).await;
+        for _ in 0..20 {
+            channel.publish("", "q", vec![0; 32 * KIB]).await.unwrap();
+        }
+        let slow_broker = spawn(async move {
+            while let Some(heard) = peer.next().await {
+                sleep(secs(1)).await;
+                peer.answer(heard).await;
+            }
+        });
+        must_be!(timed(channel.close()).await, (Ok(()), 21));
+        slow_broker.abort();
     });
 }

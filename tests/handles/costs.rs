@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, DuplexStream, ReadBuf};
 
 use crate::support::*;
 
-const BATCH: usize = 1000;
+pub const BATCH: usize = 1000;
 
 /// A pipe that counts its writes.
 struct Counted(DuplexStream, Arc<AtomicUsize>);
@@ -46,7 +46,7 @@ impl AsyncWrite for Counted {
 }
 
 /// A channel over a pipe that holds a whole batch, and the count of writes from now on.
-async fn roomy() -> (Channel, Peer, Arc<AtomicUsize>) {
+pub async fn roomy() -> (Channel, Peer, Arc<AtomicUsize>) {
     let ((near, far), writes) = (duplex(MIB), Arc::<AtomicUsize>::default());
     let mut peer = Peer::new(far);
     let connecting = connect_stream(Counted(near, writes.clone()), options().prefetch(0));
@@ -57,7 +57,7 @@ async fn roomy() -> (Channel, Peer, Arc<AtomicUsize>) {
 }
 
 /// A batch of deliveries to the consumer `q`, after `earlier` such batches.
-fn deliveries(earlier: usize) -> Vec<u8> {
+pub fn deliveries(earlier: usize) -> Vec<u8> {
     let properties = Properties::new();
     let one = |tag| {
         let method = BasicDeliver::new("q", "", "q").delivery_tag((earlier * BATCH + tag) as u64);
@@ -153,56 +153,5 @@ fn what_is_moved_for_each_message_is_small() {
         assert!(size_of::<Result<Confirmation>>() <= 64);
         assert!(size_of_val(&channel.publish("", "q", "body")) <= 152);
         assert!(size_of_val(&consumer.recv()) <= 24);
-    });
-}
-
-#[test]
-fn input_behind_a_large_read_is_read_though_the_consumer_never_asks_for_more() {
-    paused(async || {
-        let (channel, mut peer, _) = roomy().await;
-        let mut consumer =
-            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
-        let batch = deliveries(0);
-        join!(consumer.recv(), peer.write(&batch)).0.unwrap();
-        peer.send(1, not_found()).await;
-        assert!(!waits(&mut pin!(channel.closed())).await);
-    });
-}
-
-#[test]
-fn after_a_large_read_an_ack_waits_a_moment_at_most_and_a_publish_not_at_all() {
-    paused(async || {
-        let (channel, mut peer, _) = roomy().await;
-        let mut consumer =
-            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
-        let (start, batch) = (Instant::now(), deliveries(0));
-        let first = join!(consumer.recv(), peer.write(&batch)).0.unwrap().unwrap();
-        first.ack().unwrap();
-        channel.publish("", "q", "").await.unwrap();
-        peer.expect("basic.ack").await;
-        peer.expect("basic.publish").await;
-        assert_eq!(start.elapsed(), Duration::ZERO);
-
-        consumer.recv().await.unwrap().unwrap().ack().unwrap();
-        peer.expect("basic.ack").await;
-        assert!(start.elapsed() <= Duration::from_millis(3));
-    });
-}
-
-#[test]
-fn a_call_or_a_consumer_never_waits_for_the_driver_to_read_on() {
-    paused(async || {
-        let (channel, mut peer, _) = roomy().await;
-        let mut consumer =
-            peer.serving(channel.consume(BasicConsume::new("q").consumer_tag("q"))).await.unwrap();
-        let (start, batches) = (Instant::now(), [0, 1, 2, 3, 4].map(deliveries).concat());
-        let consuming = async {
-            for _ in 0..4 * BATCH {
-                consumer.recv().await.unwrap().unwrap();
-            }
-        };
-        join!(consuming, peer.write(&batches));
-        peer.serving(channel.declare_queue("q")).await.unwrap();
-        assert_eq!(start.elapsed(), Duration::ZERO);
     });
 }

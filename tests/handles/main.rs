@@ -11,6 +11,7 @@ mod consumers;
 mod costs;
 mod endings;
 mod memory;
+mod read_pause;
 mod runtimes;
 mod serving;
 mod threads;

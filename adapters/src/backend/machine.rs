@@ -16,6 +16,8 @@ pub(crate) struct ClientMachine {
     /// For the connector: the name of a SASL mechanism, and what it is to answer.
     pub(super) challenge: Option<(String, Option<Secret<'static>>)>,
     pub(super) are_credentials_due: bool,
+    /// The driver was dropped with nothing left to lose, which is no cause for a warning.
+    pub(super) has_stopped_cleanly: bool,
 }
 
 impl From<session::Error> for NotDone<session::Topic> {
@@ -105,7 +107,13 @@ impl Machine for ClientMachine {
                 }
                 Event::CredentialsDue => self.are_credentials_due = true,
                 Event::Notice(notice) => {
-                    if let Some(level) = notice.level() {
+                    let level = match *notice {
+                        session::Notice::Ended(_) if self.has_stopped_cleanly => {
+                            Some(session::Level::Debug)
+                        }
+                        _ => notice.level(),
+                    };
+                    if let Some(level) = level {
                         effects.log(level, notice.clone());
                     }
                     if let session::Notice::Lost(_) | session::Notice::Ended(_) = *notice {
@@ -132,6 +140,7 @@ impl Machine for ClientMachine {
     }
 
     fn abort(&mut self, cause: Error) {
+        self.has_stopped_cleanly = !self.session.has_messages_at_risk();
         self.session.abort(amqp_sansio::Error::Transport(TransportError::new(cause)));
     }
 

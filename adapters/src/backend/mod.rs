@@ -45,6 +45,7 @@ pub(crate) fn start(
         dial_timeout: None,
         challenge: None,
         are_credentials_due: false,
+        has_stopped_cleanly: false,
     };
     let shared = Shared::new(machine, runtime.clone());
     let flushes_at_exit = flushes_at_exit && stream.is_none() && runtime.allows_direct_io();

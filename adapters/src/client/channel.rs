@@ -250,11 +250,20 @@ impl Channel {
 
     /// Waits for the confirms that are still due, and closes the channel for all its handles.
     ///
-    /// It fails if publishes failed that nobody has been told of, or if the channel had failed.
+    /// It fails if publishes failed that nobody has been told of, if the channel had failed, or
+    /// after a call timeout in which no output was written.
     /// Cancel-safe: once begun, the close goes on.
     pub async fn close(&self) -> Result<()> {
         self.shared().session(|session| session.close_channel(self.id()));
-        self.connection().call(|session| session.poll_channel_closed(self.id())).await
+        let unwritten = || self.shared().session(|session| session.connection().buffered());
+        loop {
+            let before = unwritten();
+            match self.connection().call(|session| session.poll_channel_closed(self.id())).await {
+                // A slow link is still taking what was published before the close.
+                Err(Error::Timeout(_)) if unwritten() < before => {}
+                closed => return closed,
+            }
+        }
     }
 
     /// Completes when the channel has ended, with the reason, as [`Connection::closed`] does.

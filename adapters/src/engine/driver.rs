@@ -124,7 +124,7 @@ impl<M: Machine> Loop<M> {
         let shared = self.shared.clone();
         shared.pace.on_driver_run();
         let now = shared.now();
-        let mut plan = self.visit(lock(&shared.link), Ok(&[]), now, false, cx);
+        let mut plan = self.visit(lock(&shared.link), Ok(&[]), now, None, cx);
         for _ in 0..ROUNDS {
             if plan.stand_aside {
                 return Poll::Pending;
@@ -135,25 +135,34 @@ impl<M: Machine> Loop<M> {
                 return Poll::Ready(());
             }
             // The clock is read before the socket, so that what had come by then is seen first.
-            let is_due = self.poll_timer(cx);
+            let has_fired = self.poll_timer(cx);
             let now = shared.now();
+            let is_overdue = self.deadline.is_some_and(|deadline| deadline <= now);
             let opened = self.poll_connect(&plan, cx);
 
             let mut link = lock(&shared.link);
             let has_opened = opened.is_ready();
+            // The runtime's word is not needed for a socket that can be asked directly.
+            let is_sure = link.can_bypass_runtime() && self.catching_up.is_none();
+            let is_due = has_fired || (is_overdue && is_sure);
+            self.timer.take_if(|(at, _)| is_sure && *at <= now);
             let read = match opened {
                 Poll::Ready(Ok(transport)) => {
                     *link = Link::new(transport);
                     Ok(0)
                 }
                 Poll::Ready(Err(cause)) => Err(Some(cause)),
+                Poll::Pending if is_overdue => {
+                    link.poll_transfer_surely(cx, buffer, plan.read, now)
+                }
                 Poll::Pending => link.poll_transfer(cx, buffer, plan.read, now),
             };
             if matches!(read, Ok(0)) && !link.has_news() && !has_opened && !is_due {
                 return if plan.come_back { yield_to_others(cx) } else { Poll::Pending };
             }
             let is_large = matches!(read, Ok(count) if count > LARGE_READ);
-            plan = self.visit(link, read.map(|count| &buffer[..count]), now, true, cx);
+            let judged = if is_sure { now } else { self.time_to_judge(now, has_fired) };
+            plan = self.visit(link, read.map(|count| &buffer[..count]), now, Some(judged), cx);
             if is_large && plan.read && !plan.hang_up && plan.dial.is_none() {
                 // The application should take these messages while they are in the cache.
                 return yield_to_others(cx);
@@ -180,17 +189,16 @@ impl<M: Machine> Loop<M> {
         Poll::Ready(opened)
     }
 
-    /// The driver's one visit under the lock in each round. Deadlines count only if it `has_read`.
+    /// The driver's one visit under the lock in each round. Deadlines up to `judged` count.
     fn visit(
         &mut self,
         mut link: MutexGuard<'_, Link>,
         input: Result<&[u8], Option<Error>>,
         now: Instant,
-        has_read: bool,
+        judged: Option<Instant>,
         cx: &Context<'_>,
     ) -> Plan {
         let waker = cx.waker().clone();
-        let judged = has_read.then(|| self.time_to_judge(now));
         let mut state = self.shared.lock();
         state.report_written(&mut link);
         if let Some(now) = state.departure.as_ref().map(|departure| departure.now()) {
@@ -234,12 +242,14 @@ impl<M: Machine> Loop<M> {
         plan
     }
 
-    /// The time by which deadlines are judged: `now`, unless the driver has just been late.
-    fn time_to_judge(&mut self, now: Instant) -> Instant {
+    /// The time by which deadlines are judged where only the runtime can tell what the stream has.
+    /// After being late, that is the missed deadline until a timer that was set since `has_fired`.
+    fn time_to_judge(&mut self, now: Instant, has_fired: bool) -> Instant {
         match (self.catching_up, self.deadline) {
-            (Some((missed, until)), _) if now < until => missed,
+            (Some((missed, until)), _) if now < until || !has_fired => missed,
             (None, Some(missed)) if missed + LATE < now => {
                 self.catching_up = Some((missed, now + CATCH_UP));
+                self.timer = None;
                 missed
             }
             _ => {

@@ -97,11 +97,34 @@ impl Link {
         self.can_bypass_runtime() && self.is_writable()
     }
 
+    /// Does `work` with plain system calls if the stream can, and with a context that wakes nobody.
+    fn without_waking<T>(&mut self, work: impl FnOnce(&mut Self, &mut Context<'_>) -> T) -> T {
+        let was_on = self.bypass.as_ref().is_some_and(|bypass| bypass.swap(true, Relaxed));
+        let result = work(self, &mut Context::from_waker(Waker::noop()));
+        self.set_bypass(was_on);
+        result
+    }
+
     /// Writes what the stream takes at once. Unless the link is idle afterwards, the driver must run.
     pub(super) fn write_without_waking(&mut self) {
-        let was_on = self.bypass.as_ref().is_some_and(|bypass| bypass.swap(true, Relaxed));
-        self.poll_write(&mut Context::from_waker(Waker::noop()));
-        self.set_bypass(was_on);
+        self.without_waking(Self::poll_write);
+    }
+
+    /// Like [`poll_transfer`](Self::poll_transfer), but if nothing came it asks the socket itself too.
+    /// A busy runtime may not have looked at its sockets for many seconds.
+    pub(super) fn poll_transfer_surely(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+        is_wanted: bool,
+        now: Instant,
+    ) -> Result<usize, Option<Error>> {
+        match self.poll_transfer(cx, buffer, is_wanted, now)? {
+            0 if self.can_bypass_runtime() => {
+                self.without_waking(|link, cx| link.poll_transfer(cx, buffer, is_wanted, now))
+            }
+            count => Ok(count),
+        }
     }
 
     /// Writes what the stream takes, and then reads if input `is_wanted`. Gives how many bytes came.

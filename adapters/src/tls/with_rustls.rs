@@ -100,7 +100,7 @@ fn client_config(settings: ClientSettings, parameters: TlsParameters) -> Result<
         _ if parameters.skip_verification => {
             background::log(
                 Level::Warn,
-                "verify=verify_none: the broker's certificate is not checked".into(),
+                "verify=verify_none: the broker's certificate is not checked",
             );
             builder
                 .dangerous()

@@ -19,6 +19,7 @@ scenarios! {
     each_few_publishes_in_a_row_leave_whole: spawn(publishes(Link::Dialled, Confirms::On, 4));
     publishes_over_a_callers_stream_are_at_most_two_late:
         spawn(publishes(Link::OwnStream, Confirms::On, 1));
+    a_queue_of_computing_tasks_does_not_make_the_peer_seem_silent: spawn(spawns_for_each());
     a_pipelines_publish_and_ack_both_leave: spawn(passes_on());
     heartbeats_flow_through_a_no_ack_backlog: spawn(takes_without_acks(Link::Dialled, 1 << 20));
     heartbeats_flow_through_a_no_ack_backlog_over_tls:
@@ -98,6 +99,25 @@ async fn acks(link: Link) {
         let delivery = ok!(consumer.recv()).unwrap();
         worker.work(0, acked);
         delivery.ack().unwrap();
+    }
+    worker.finish().await;
+}
+
+/// The runtime looks at its sockets only now and then while it has tasks to run.
+async fn spawns_for_each() {
+    let worker = Worker::start(Link::Dialled).await;
+    worker.peer.set(|peer| peer.backlog = 80);
+    ok!(worker.channel.set_prefetch(80));
+    let (mut consumer, mut tasks) = (ok!(worker.channel.consume("jobs")), Vec::new());
+    while tasks.len() < 80 {
+        let delivery = ok!(consumer.recv()).unwrap();
+        tasks.push(spawn(async move {
+            sleep(Duration::from_millis(100));
+            delivery.ack().unwrap();
+        }));
+    }
+    for task in tasks {
+        task.await;
     }
     worker.finish().await;
 }
