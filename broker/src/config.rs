@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use amqp_sansio::{Limits, Secret, ServerConfig};
 use regex_lite::Regex;
@@ -22,6 +23,7 @@ pub struct Config {
     pub(crate) virtual_hosts: BTreeSet<String>,
     pub(crate) users: BTreeMap<String, User>,
     pub(crate) memory_limit: usize,
+    pub(crate) consumer_timeout: Option<Duration>,
     pub(crate) server: ServerConfig,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<std::sync::Arc<futures_rustls::rustls::ServerConfig>>,
@@ -40,6 +42,7 @@ impl Default for Config {
             virtual_hosts: BTreeSet::new(),
             users: BTreeMap::new(),
             memory_limit: 1 << 30,
+            consumer_timeout: Some(Duration::from_secs(30 * 60)),
             server,
             #[cfg(feature = "tls")]
             tls: None,
@@ -87,6 +90,14 @@ impl Config {
     #[must_use]
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = bytes;
+        self
+    }
+
+    /// Sets how long a delivery may stay unsettled before its channel is closed with 406, unless its
+    /// queue has an `x-consumer-timeout`. `None` is for ever. Default: 30 minutes.
+    #[must_use]
+    pub fn consumer_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.consumer_timeout = timeout.into();
         self
     }
 

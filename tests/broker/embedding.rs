@@ -49,6 +49,8 @@ fn calls_from_the_test_wake_the_connections() {
     peer.consume("q", "c");
     broker.seed("q", "a").unwrap();
     assert_eq!(peer.take(1), "c:a");
+    // Unsettled, it would time out within the hour.
+    peer.call(ack(1, false));
     // The broker's own timer has to do the rest.
     broker.advance_clock(hour - millis(100));
     assert_eq!(peer.take(1), "c:b");

@@ -248,10 +248,8 @@ on_both!(
 fn an_argument_whose_behaviour_is_lacking_is_refused_by_name() {
     let mut peer = Simulation::new().connect();
     let queue = peer.queue_of("");
-    let requests: [(Method<'_>, _); 5] = [
+    let requests: [(Method<'_>, _); 3] = [
         (QueueDeclare::new("s").stream().into(), "'stream'"),
-        (quorum().delivery_limit(3).into(), "x-delivery-limit"),
-        (private().argument("x-consumer-timeout", 1000).into(), "x-consumer-timeout"),
         (private().argument("x-max-age", "1D").into(), "x-max-age"),
         (BasicConsume::new(&queue).stream_offset(StreamOffset::First).into(), "x-stream-offset"),
     ];

@@ -1,5 +1,7 @@
 //! The arguments of a queue that the broker acts on.
 
+use std::time::Duration;
+
 use amqp_sansio::method::QueueDeclare;
 use amqp_sansio::{Overflow, Table, Text, Value};
 
@@ -9,19 +11,18 @@ use super::refusal::{Outcome, Resource, check_same, refuse};
 /// RabbitMQ's limit on any time to live: ten years, in milliseconds.
 pub(super) const MAX_TTL: u64 = 315_360_000_000;
 
+/// How often a message may return to a quorum queue that sets no limit.
+const DEFAULT_DELIVERY_LIMIT: i64 = 20;
+
 /// A test would rely on these, so ignoring them would mislead it.
-const UNSUPPORTED: [&str; 5] = [
-    "x-delivery-limit",
-    "x-consumer-timeout",
-    "x-max-age",
-    "x-stream-max-segment-size-bytes",
-    "x-stream-filter-size-bytes",
-];
+const UNSUPPORTED: [&str; 3] =
+    ["x-max-age", "x-stream-max-segment-size-bytes", "x-stream-filter-size-bytes"];
 
 /// RabbitMQ refuses these on the other type of queue.
 const ONLY_CLASSIC: [&str; 4] =
     ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
-const ONLY_QUORUM: [&str; 4] = [
+const ONLY_QUORUM: [&str; 5] = [
+    "x-delivery-limit",
     "x-dead-letter-strategy",
     "x-max-in-memory-length",
     "x-max-in-memory-bytes",
@@ -40,6 +41,9 @@ pub(super) struct QueueArguments {
     pub(super) dead_letter_exchange: Option<Name>,
     pub(super) dead_letter_routing_key: Option<Name>,
     pub(super) single_active_consumer: Option<bool>,
+    delivery_limit: Option<i64>,
+    /// `Some(None)` is no timeout. A redeclaration need not repeat it.
+    pub(super) consumer_timeout: Option<Option<Duration>>,
     /// These change nothing in memory, but a redeclaration must repeat them.
     queue_mode: Option<&'static str>,
     queue_version: Option<u64>,
@@ -120,6 +124,11 @@ impl QueueArguments {
             dead_letter_exchange: reader.name("x-dead-letter-exchange")?,
             dead_letter_routing_key: reader.name("x-dead-letter-routing-key")?,
             single_active_consumer: reader.read("x-single-active-consumer", Value::as_bool)?,
+            // RabbitMQ checks the type of neither, and acts only on integers.
+            delivery_limit: declare.arguments.get("x-delivery-limit").and_then(Value::as_i64),
+            consumer_timeout: declare.arguments.get("x-consumer-timeout").map(|value| {
+                value.as_i64().map(|millis| Duration::from_millis(millis.try_into().unwrap_or(0)))
+            }),
             queue_mode: reader.read("x-queue-mode", |value| {
                 ["default", "lazy"].into_iter().find(|mode| value.as_str() == Some(mode))
             })?,
@@ -145,6 +154,11 @@ impl QueueArguments {
         }
     }
 
+    /// How often a message may return to a quorum queue. A negative argument means no limit.
+    pub(super) fn delivery_limit(&self) -> Option<u64> {
+        self.delivery_limit.unwrap_or(DEFAULT_DELIVERY_LIMIT).try_into().ok()
+    }
+
     pub(super) fn check_equivalent(&self, current: &Self, queue: Resource<'_>) -> Outcome {
         let kind = |arguments: &Self| if arguments.is_quorum { "quorum" } else { "classic" };
         check_same(queue, "x-queue-type", kind(self), kind(current))?;
@@ -156,7 +170,7 @@ impl QueueArguments {
         }
         compare!(message_ttl, expires, max_length, max_length_bytes, overflow, max_priority);
         compare!(dead_letter_exchange, dead_letter_routing_key, single_active_consumer);
-        compare!(queue_mode, queue_version);
+        compare!(delivery_limit, queue_mode, queue_version);
         Ok(())
     }
 }

@@ -2,17 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use amqp_sansio::method::{BasicConsume, BasicDeliver, BasicGetOk, BasicQos};
 use amqp_sansio::server::Settlement;
-use amqp_sansio::{Overflow, RequestId, Value, Verdict};
+use amqp_sansio::{ChannelId, Instant, Overflow, ReplyCode, RequestId, Value, Verdict};
 
-use super::arguments::Reader;
+use super::arguments::{MAX_TTL, Reader};
 use super::dead_letter::Death;
-use super::queue::{Entry, Queue};
+use super::queue::{Entry, Queue, Return};
 use super::refusal::{Outcome, refuse};
 use super::session::Origin;
-use super::{ConsumerId, Model, Name, QueueId, Timer, schedule};
+use super::{ConnectionId, ConsumerId, Model, Name, QueueId, Timer, schedule};
 
 /// The unwritten output at which a connection's consumers wait, and others get their turns.
 const SEND_BUFFER: usize = 256 << 10;
@@ -34,7 +35,16 @@ pub(super) struct Unsettled {
     queue: QueueId,
     entry: Entry,
     /// `None` if a get fetched it.
-    consumer: Option<ConsumerId>,
+    pub(super) consumer: Option<ConsumerId>,
+    /// When it was delivered.
+    since: Instant,
+}
+
+impl Unsettled {
+    /// When it times out. A timeout of over ten years is none, which keeps the sum in range.
+    fn due(&self, timeout: Option<Duration>) -> Option<Instant> {
+        Some(self.since + timeout.filter(|timeout| *timeout <= Duration::from_millis(MAX_TTL))?)
+    }
 }
 
 fn is_used_up(prefetch: u16, used: usize) -> bool {
@@ -147,6 +157,23 @@ impl Model {
         } else {
             self.note_use(queue_id)
         }
+    }
+
+    /// As a declaration reports it. To a quorum queue, whatever holds a message is a consumer: an
+    /// unsettled get, and a cancelled consumer until it has settled everything.
+    pub(super) fn consumer_count(&self, id: QueueId) -> usize {
+        let queue = &self.queues[&id];
+        if !queue.arguments.is_quorum || queue.unsettled == 0 {
+            return queue.consumers.len();
+        }
+        let channels = self.sessions.values().flat_map(|session| session.channels.values());
+        let held = channels.flat_map(|channel| channel.unsettled.values());
+        let (mut consumers, mut gets) = (queue.consumers.clone(), 0);
+        for unsettled in held.filter(|unsettled| unsettled.queue == id) {
+            consumers.extend(unsettled.consumer);
+            gets += usize::from(unsettled.consumer.is_none());
+        }
+        consumers.len() + gets
     }
 
     /// Gives turns to a consumer that is new, or has waited for room.
@@ -267,16 +294,16 @@ impl Model {
     }
 
     pub(super) fn deliver(&mut self, id: ConsumerId, queue: QueueId, entry: Entry) {
-        let (Some(consumer), message) = (self.consumers.get_mut(&id), &entry.stored.message) else {
-            return;
-        };
+        let (since, counted) = (self.clock(), entry.counted());
+        let message = counted.as_ref().unwrap_or(&entry.stored.message);
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
         let Some(session) = self.sessions.get_mut(&consumer.at.connection) else { return };
         session.announce(consumer.at.connection, &mut self.ready);
         let method = BasicDeliver::new(&consumer.tag, message.exchange(), message.routing_key())
-            .redelivered(entry.redelivered);
+            .redelivered(entry.is_redelivered());
         let (at, sent) =
             (consumer.at, session.server.deliver(consumer.at.channel, method, message));
-        let unsettled = Unsettled { queue, entry, consumer: Some(id) };
+        let unsettled = Unsettled { queue, entry, consumer: Some(id), since };
         match sent {
             Ok(_) if consumer.no_ack => {}
             Ok(tag) => {
@@ -287,7 +314,7 @@ impl Model {
             Err(error) => {
                 let _ = session.server.close_channel_with(
                     at.channel,
-                    amqp_sansio::ReplyCode::PRECONDITION_FAILED,
+                    ReplyCode::PRECONDITION_FAILED,
                     error.to_string(),
                 );
                 self.hold(at, 0, unsettled);
@@ -296,13 +323,62 @@ impl Model {
     }
 
     fn hold(&mut self, at: Origin, tag: u64, unsettled: Unsettled) {
+        let mut timeout = self.config.consumer_timeout;
         if let Some(queue) = self.queues.get_mut(&unsettled.queue) {
             queue.unsettled += 1;
+            timeout = queue.arguments.consumer_timeout.unwrap_or(timeout);
         }
-        if let Ok(channel) = self.channel(at) {
+        if let Some(session) = self.sessions.get_mut(&at.connection)
+            && let Some(channel) = session.channels.get_mut(&at.channel)
+        {
+            let timer = Timer::Channel(at.connection, at.channel);
+            schedule(&mut self.queue_timers, &mut channel.timer, unsettled.due(timeout), timer);
             channel.prefetched += usize::from(unsettled.consumer.is_some());
             channel.unsettled.insert(tag, unsettled);
         }
+    }
+
+    /// Closes the channel if a delivery has met the consumer timeout, or else sets its timer again.
+    pub(super) fn on_channel_timer(&mut self, connection: ConnectionId, id: ChannelId) {
+        let now = self.clock();
+        let Some(session) = self.sessions.get_mut(&connection) else { return };
+        let Some(channel) = session.channels.get_mut(&id) else { return };
+        channel.timer = None;
+        let uncommitted = channel.uncommitted();
+        let waiting = channel.unsettled.iter().filter(|(tag, _)| !uncommitted.contains(tag));
+        let deadlines = waiting.filter_map(|(_, unsettled)| {
+            let own = self.queues.get(&unsettled.queue).and_then(|q| q.arguments.consumer_timeout);
+            let timeout = own.unwrap_or(self.config.consumer_timeout);
+            unsettled.due(timeout).zip(timeout)
+        });
+        let Some((due, timeout)) = deadlines.min() else { return };
+        if due > now {
+            let timer = Timer::Channel(connection, id);
+            return schedule(&mut self.queue_timers, &mut channel.timer, Some(due), timer);
+        }
+        let text = format!(
+            "PRECONDITION_FAILED - delivery acknowledgement on channel {} timed out. Timeout value \
+             used: {} ms. This timeout value can be configured, see consumers doc guide to learn more",
+            id.number(),
+            timeout.as_millis()
+        );
+        // It fails only if the channel has closed already.
+        let _ = session.server.close_channel_with(id, ReplyCode::PRECONDITION_FAILED, text);
+        self.handle_input(connection, &[]);
+    }
+
+    pub(super) fn on_rollback(&mut self, from: Origin) -> Outcome {
+        let now = self.clock();
+        if let Some(session) = self.sessions.get_mut(&from.connection)
+            && let Some(channel) = session.channels.get_mut(&from.channel)
+            && let Some(undone) = channel.transaction.replace(Default::default())
+            && !undone.settlements.is_empty()
+        {
+            // The deliveries that it had settled can time out again.
+            let timer = Timer::Channel(from.connection, from.channel);
+            schedule(&mut self.queue_timers, &mut channel.timer, Some(now), timer);
+        }
+        Ok(())
     }
 
     pub(super) fn on_get(
@@ -319,15 +395,20 @@ impl Model {
         };
         // The count leaves out what had expired behind it.
         self.expire_messages(id);
-        let message = &entry.stored.message;
+        let counted = entry.counted();
+        let message = counted.as_ref().unwrap_or(&entry.stored.message);
         let method = BasicGetOk::new(message.exchange(), message.routing_key())
-            .redelivered(entry.redelivered)
+            .redelivered(entry.is_redelivered())
             .message_count(self.queues[&id].message_count());
         let sent = self.session(from)?.server.reply_with_message(request, method, message);
         // If it was not sent, it goes back as the refusal closes the channel.
         if !no_ack || sent.is_err() {
             let tag = sent.as_ref().map_or(0, |tag| tag.number);
-            self.hold(from, tag, Unsettled { queue: id, entry, consumer: None });
+            self.hold(
+                from,
+                tag,
+                Unsettled { queue: id, entry, consumer: None, since: self.clock() },
+            );
         }
         Ok(sent.map(drop)?)
     }
@@ -346,10 +427,7 @@ impl Model {
 
     pub(super) fn on_recover(&mut self, from: Origin) -> Outcome {
         let channel = self.channel(from)?;
-        // What a transaction has settled is not unsettled, though it still waits for the commit.
-        let settled = channel.transaction.iter().flat_map(|transaction| &transaction.settlements);
-        let settled =
-            BTreeSet::from_iter(settled.flat_map(|settlement| settlement.numbers.clone()));
+        let settled = channel.uncommitted();
         for tag in BTreeSet::from_iter(
             channel.unsettled.keys().copied().filter(|tag| !settled.contains(tag)),
         ) {
@@ -362,7 +440,7 @@ impl Model {
     fn settle_one(&mut self, from: Origin, tag: u64, verdict: Verdict) {
         let Some(session) = self.sessions.get_mut(&from.connection) else { return };
         let Some(channel) = session.channels.get_mut(&from.channel) else { return };
-        let Some(unsettled) = channel.unsettled.remove(&tag) else { return };
+        let Some(mut unsettled) = channel.unsettled.remove(&tag) else { return };
         if let Some(id) = unsettled.consumer {
             channel.prefetched -= 1;
             if let Some(consumer) = self.consumers.get_mut(&id) {
@@ -371,21 +449,25 @@ impl Model {
             }
         }
         if verdict.requeues() {
-            return self.requeue(unsettled);
+            return self.requeue(unsettled, Return::Requested);
         }
         if let Some(queue) = self.queues.get_mut(&unsettled.queue) {
             queue.unsettled -= 1;
+            if verdict != Verdict::Ack && queue.arguments.is_quorum {
+                unsettled.entry.failures = unsettled.entry.failures.saturating_add(1);
+            }
         }
         if verdict != Verdict::Ack {
             self.kill(unsettled.queue, unsettled.entry, Death::Rejected);
         }
     }
 
-    pub(super) fn requeue(&mut self, Unsettled { queue: id, mut entry, .. }: Unsettled) {
+    pub(super) fn requeue(&mut self, Unsettled { queue: id, entry, .. }: Unsettled, why: Return) {
         if let Some(queue) = self.queues.get_mut(&id) {
             queue.unsettled -= 1;
-            entry.redelivered = true;
-            queue.insert(entry);
+            if let Some(entry) = queue.take_back(entry, why) {
+                self.kill(id, entry, Death::DeliveryLimit);
+            }
             self.stir(id);
         }
     }

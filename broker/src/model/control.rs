@@ -137,7 +137,8 @@ impl Model {
         self.sessions.values().filter(|session| session.server.is_open()).count()
     }
 
-    /// Moves forward the clock by which messages and queues expire. Heartbeats are not affected.
+    /// Moves forward the clock by which messages and queues expire and deliveries time out.
+    /// Heartbeats are not affected.
     pub fn advance_clock(&mut self, by: Duration) {
         let goal = self.clock() + by;
         // Step by step, so that a message that expires into another queue can expire there too.

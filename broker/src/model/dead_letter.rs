@@ -1,4 +1,4 @@
-//! Republishing messages that were rejected, expired or overflowed, with their `x-death` history.
+//! Republishing messages that a queue has given up, with their `x-death` history.
 
 use amqp_sansio::wire::Property;
 use amqp_sansio::{Array, Instant, Properties, Table, TableRef, Text, Value};
@@ -12,6 +12,7 @@ pub(super) enum Death {
     Rejected,
     Expired,
     MaxLength,
+    DeliveryLimit,
 }
 
 impl Death {
@@ -20,6 +21,7 @@ impl Death {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
             Self::MaxLength => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
         }
     }
 }
@@ -137,8 +139,10 @@ impl Model {
         let Ok(message) = rewrite(&old.message, &letter.exchange, &routing_key, properties) else {
             return tracing::warn!(queue = %letter.queue, "dropped a dead letter whose history nests too deeply");
         };
+        // A classic queue counts none, but passes on those that the message came with.
+        let failures = letter.entry.failures.max(old.failures);
         let (stored, mut targets) =
-            (Stored::new(message, extra_keys, None, true, &self.memory), Vec::new());
+            (Stored::new(message, extra_keys, None, true, failures, &self.memory), Vec::new());
         self.route(letter.virtual_host, &stored, &mut targets);
         let headers = stored.message.properties().headers().unwrap_or_default();
         for id in targets {

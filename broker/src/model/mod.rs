@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use amqp_sansio::{Instant, Output, Server, Text};
+use amqp_sansio::{ChannelId, Instant, Output, Server, Text};
 use rustc_hash::FxHashMap;
 
 pub use control::{QueueInfo, QueueName};
@@ -56,6 +56,7 @@ struct VirtualHost {
 enum Timer {
     Connection(ConnectionId),
     Queue(QueueId),
+    Channel(ConnectionId, ChannelId),
 }
 
 /// The broker as a pure state machine: bytes and time in, bytes out.
@@ -77,7 +78,8 @@ pub struct Model {
     sessions: FxHashMap<ConnectionId, Session>,
     queues: FxHashMap<QueueId, Queue>,
     consumers: FxHashMap<ConsumerId, Consumer>,
-    /// Each entry may be early, but is never late. Queues are timed by the advanced clock.
+    /// Each entry may be early, but is never late. Queues and their unsettled deliveries are timed
+    /// by the advanced clock.
     connection_timers: BTreeSet<(Instant, Timer)>,
     queue_timers: BTreeSet<(Instant, Timer)>,
     ready: VecDeque<ConnectionId>,
@@ -136,6 +138,7 @@ impl Model {
             match timer {
                 Timer::Connection(id) => self.on_connection_timer(id),
                 Timer::Queue(id) => self.on_queue_timer(id),
+                Timer::Channel(connection, id) => self.on_channel_timer(connection, id),
             }
             self.catch_up();
         }
@@ -164,7 +167,7 @@ impl Model {
         timers.pop_first().map(|(_, timer)| timer)
     }
 
-    /// The time by which messages and queues expire.
+    /// The time by which messages and queues expire, and deliveries time out.
     fn clock(&self) -> Instant {
         self.now + self.skew
     }

@@ -150,7 +150,7 @@ impl Model {
         } else {
             message.into_owned()
         };
-        Ok(Stored::new(message, extra_keys, ttl, false, &self.memory))
+        Ok(Stored::new(message, extra_keys, ttl, false, 0, &self.memory))
     }
 
     pub(super) fn route(&self, virtual_host: usize, stored: &Stored, targets: &mut Vec<QueueId>) {

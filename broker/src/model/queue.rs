@@ -10,6 +10,7 @@ use amqp_sansio::{Instant, Message};
 
 use super::arguments::QueueArguments;
 use super::exchange::Inbound;
+use super::publishing::rewrite;
 use super::{ConnectionId, ConsumerId, Name};
 
 /// A message, shared by all the queues that it reached, and counted against the memory limit.
@@ -21,6 +22,8 @@ pub(super) struct Stored {
     pub(super) ttl: Option<u64>,
     /// Its `x-death` is the broker's own, and not one that a client has published.
     pub(super) has_died: bool,
+    /// The [`Entry::failures`] that it had when it last died.
+    pub(super) failures: u16,
     memory: Arc<AtomicUsize>,
 }
 
@@ -30,9 +33,10 @@ impl Stored {
         extra_keys: Vec<Name>,
         ttl: Option<u64>,
         has_died: bool,
+        failures: u16,
         memory: &Arc<AtomicUsize>,
     ) -> Arc<Self> {
-        let stored = Self { message, extra_keys, ttl, has_died, memory: memory.clone() };
+        let stored = Self { message, extra_keys, ttl, has_died, failures, memory: memory.clone() };
         memory.fetch_add(stored.weight(), Ordering::Relaxed);
         Arc::new(stored)
     }
@@ -51,13 +55,48 @@ impl Drop for Stored {
 /// A message's place in one queue.
 pub(super) struct Entry {
     pub(super) stored: Arc<Stored>,
-    pub(super) redelivered: bool,
+    /// It came back, and goes before all that never left.
+    is_ahead: bool,
+    /// How often it has come back to this quorum queue, which is what the limit is on.
+    returns: u32,
+    /// How often a quorum queue has seen it rejected for good or lost with a channel. Unlike
+    /// `returns`, this follows a dead letter into the next quorum queue.
+    pub(super) failures: u16,
     pub(super) expires: Option<Instant>,
     priority: u8,
     position: u64,
 }
 
-/// The messages of one priority. Any that came back is older than all that never left.
+impl Entry {
+    /// Always 0 in a classic queue.
+    fn delivery_count(&self) -> u32 {
+        if self.returns > 0 { self.returns } else { self.failures.into() }
+    }
+
+    pub(super) fn is_redelivered(&self) -> bool {
+        self.is_ahead || self.delivery_count() > 0
+    }
+
+    /// The message with its `x-delivery-count`, if it is due one.
+    #[inline]
+    pub(super) fn counted(&self) -> Option<Message<'static>> {
+        let count = Some(self.delivery_count()).filter(|count| *count > 0)?;
+        let message = &self.stored.message;
+        let properties =
+            message.properties().into_owned().with_header("x-delivery-count", i64::from(count));
+        rewrite(message, &message.exchange(), &message.routing_key(), properties).ok()
+    }
+}
+
+/// Why a delivery comes back to its queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Return {
+    /// By a nack, a reject or a recover.
+    Requested,
+    ChannelEnded,
+}
+
+/// The messages of one priority.
 #[derive(Default)]
 struct Level {
     returned: BTreeMap<u64, Entry>,
@@ -137,22 +176,44 @@ impl Queue {
             highest.and_then(|highest| Some(stored.message.properties().priority()?.min(highest)));
         self.last_position += 1;
         Entry {
+            is_ahead: false,
+            returns: 0,
+            failures: if self.arguments.is_quorum { stored.failures } else { 0 },
             stored,
-            redelivered: false,
             expires: ttl.map(|ttl| now + Duration::from_millis(ttl)),
             priority: priority.unwrap_or(0),
             position: self.last_position,
         }
     }
 
-    /// Adds a new message at the end, or one that was delivered at its old place.
+    /// Takes back a delivery, or gives it up if it is past the delivery limit.
+    pub(super) fn take_back(&mut self, mut entry: Entry, why: Return) -> Option<Entry> {
+        entry.is_ahead = true;
+        if self.arguments.is_quorum {
+            entry.returns = entry.returns.saturating_add(1);
+            entry.failures = entry.failures.saturating_add((why == Return::ChannelEnded).into());
+            match self.arguments.delivery_limit() {
+                Some(limit) if u64::from(entry.returns) > limit => return Some(entry),
+                Some(_) => {}
+                // With no limit to end a loop of requeues, RabbitMQ lets the others go first.
+                None => entry.is_ahead = why == Return::ChannelEnded,
+            }
+            // They leave in the order of their return, where a classic queue restores the old one.
+            self.last_position += 1;
+            entry.position = self.last_position;
+        }
+        self.insert(entry);
+        None
+    }
+
+    /// Adds a message at the end, or by its position among those that are ahead.
     pub(super) fn insert(&mut self, entry: Entry) {
         self.ready += 1;
         self.ready_bytes += entry.stored.message.body().len();
         let priority = usize::from(entry.priority);
         self.levels.resize_with(self.levels.len().max(priority + 1), Level::default);
         let level = &mut self.levels[priority];
-        if entry.redelivered {
+        if entry.is_ahead {
             level.returned.insert(entry.position, entry);
         } else {
             level.fresh.push_back(entry);

@@ -113,10 +113,7 @@ impl Model {
                 self.channel(from)?.transaction.get_or_insert_default();
                 Ok(())
             }
-            Method::TxRollback(_) => {
-                self.channel(from)?.transaction = Some(Default::default());
-                Ok(())
-            }
+            Method::TxRollback(_) => self.on_rollback(from),
             Method::TxCommit(_) => self.on_commit(from),
             // The core sees to confirm.select and flow, and any secret will do for a password login.
             _ => Ok(()),
@@ -175,7 +172,7 @@ impl Model {
         let reply = QueueDeclareOk {
             queue: queue.name.clone(),
             message_count: queue.message_count(),
-            consumer_count: queue.consumers.len() as u32,
+            consumer_count: self.consumer_count(id) as u32,
         };
         self.channel(from)?.last_queue = Some(reply.queue.clone());
         Ok(reply)

@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::consuming::Unsettled;
 use super::publishing::Transaction;
+use super::queue::Return;
 use super::refusal::{Outcome, Refusal, Resource, refuse};
-use super::{ConnectionId, ConsumerId, Model, Name, QueueId};
+use super::{ConnectionId, ConsumerId, Model, Name, QueueId, Timer};
 use crate::Permissions;
 use crate::config::Access;
 
@@ -50,6 +51,16 @@ pub(super) struct Channel {
     pub(super) transaction: Option<Transaction>,
     /// Its consumer of direct replies.
     pub(super) reply_consumer: Option<ConsumerId>,
+    /// When to look for a delivery that has timed out. Settling leaves it alone, to stay cheap.
+    pub(super) timer: Option<Instant>,
+}
+
+impl Channel {
+    /// What a transaction has settled is not unsettled, though it still waits for the commit.
+    pub(super) fn uncommitted(&self) -> BTreeSet<u64> {
+        let settled = self.transaction.iter().flat_map(|transaction| &transaction.settlements);
+        settled.flat_map(|settlement| settlement.numbers.clone()).collect()
+    }
 }
 
 /// Where a request came from.
@@ -268,8 +279,13 @@ impl Model {
             return;
         };
         channel.consumers.into_values().for_each(|consumer| self.remove_consumer(consumer));
-        let in_order = BTreeMap::from_iter(channel.unsettled);
-        in_order.into_values().for_each(|unsettled| self.requeue(unsettled));
+        if let Some(at) = channel.timer {
+            self.queue_timers.remove(&(at, Timer::Channel(from.connection, from.channel)));
+        }
+        // A quorum queue takes back each consumer's in turn, the oldest first, and then the gets.
+        let mut held = Vec::from_iter(channel.unsettled);
+        held.sort_unstable_by_key(|(tag, held)| (held.consumer.is_none(), held.consumer, *tag));
+        held.into_iter().for_each(|(_, unsettled)| self.requeue(unsettled, Return::ChannelEnded));
     }
 
     fn end_session(&mut self, connection: ConnectionId, reason: &dyn std::fmt::Display) {
