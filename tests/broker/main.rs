@@ -8,8 +8,10 @@
 //! ```
 
 mod access;
+mod consumer_timeout;
 mod consuming;
 mod dead_letters;
+mod delivery_limit;
 mod differential;
 mod embedding;
 mod expiry;

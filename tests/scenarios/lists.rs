@@ -30,6 +30,10 @@ macro_rules! portable_scenarios {
                 a_full_queue_nacks_only_what_it_refuses,
                 a_priority_queue_gives_the_highest_first,
             }
+            queue_types {
+                a_quorum_queue_dead_letters_at_its_delivery_limit,
+                a_dropped_quorum_consumer_requeues_what_it_never_gave_out,
+            }
             publishing {
                 confirmations_can_be_awaited_in_any_order,
                 small_buffers_hold_a_publisher_back_and_lose_nothing,
@@ -181,8 +185,6 @@ macro_rules! rabbitmq_scenarios {
         $then! {
             $context
             queue_types {
-                a_quorum_queue_dead_letters_at_its_delivery_limit,
-                a_dropped_quorum_consumer_requeues_what_it_never_gave_out,
                 a_stream_is_read_from_the_chosen_offset,
                 consumers_that_join_a_busy_stream_miss_nothing,
                 a_dropped_stream_consumer_leaves_the_connection_open,

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use super::Steps;
 use super::channel::ChannelState;
 use super::side::{CHANNELS, ChannelCommand, Observation};
 use crate::support::*;
@@ -19,21 +20,21 @@ const PATTERNS: [&str; 10] = ["", "hidden", "a", "b", "a.b", "#", "*", "a.#", "*
 const LONG: i32 = 3_600_000;
 
 /// SplitMix64, written out so that a seed always means the same steps.
-struct Dice(u64);
+pub struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
         ((mixed ^ (mixed >> 31)) % bound as u64) as usize
     }
 
-    fn one_in(&mut self, count: usize) -> bool {
+    pub fn one_in(&mut self, count: usize) -> bool {
         self.below(count) == 0
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())].clone()
     }
 }
@@ -52,7 +53,7 @@ pub struct Generator {
     serial: usize,
 }
 
-fn step(channel: usize, method: impl Into<Method<'static>>) -> ChannelCommand {
+pub fn step(channel: usize, method: impl Into<Method<'static>>) -> ChannelCommand {
     ChannelCommand { channel, command: Command::Method(method.into()) }
 }
 
@@ -88,15 +89,6 @@ impl Generator {
             this.planned.push_back(step(0, bind));
         }
         this
-    }
-
-    pub fn cleanup(&self) -> impl Iterator<Item = Method<'static>> {
-        (0..EXCHANGES.max(QUEUES)).flat_map(|index| {
-            let queues = ["q", "grave"].map(|kind| QueueDelete::new(self.name(kind, index)).into());
-            queues
-                .into_iter()
-                .chain(["x", "exit"].map(|kind| ExchangeDelete::new(self.name(kind, index)).into()))
-        })
     }
 
     fn name(&self, kind: &str, index: usize) -> String {
@@ -324,12 +316,6 @@ impl Generator {
         self.next_step()
     }
 
-    pub fn next_step(&mut self) -> ChannelCommand {
-        self.serial += 1;
-        let planned = self.planned.pop_front();
-        planned.or_else(|| std::iter::repeat_with(|| self.try_step()).flatten().next()).unwrap()
-    }
-
     fn try_step(&mut self) -> Option<ChannelCommand> {
         let channel = self.dice.below(CHANNELS);
         let ChannelState { queue, is_orphaned, is_transactional, uncommitted, consumers, .. } =
@@ -371,9 +357,16 @@ impl Generator {
         };
         Some(step(channel, method))
     }
+}
 
-    /// Keeps track of what later steps may refer to.
-    pub fn learn(&mut self, step: &ChannelCommand, observation: &Observation) {
+impl Steps for Generator {
+    fn next_step(&mut self) -> ChannelCommand {
+        self.serial += 1;
+        let planned = self.planned.pop_front();
+        planned.or_else(|| std::iter::repeat_with(|| self.try_step()).flatten().next()).unwrap()
+    }
+
+    fn learn(&mut self, step: &ChannelCommand, observation: &Observation) {
         match observation.reply.as_ref().map(kind_of) {
             Ok(MethodKind::ChannelCloseOk) | Err((Soft(_), ..)) => self.reset(step.channel),
             Ok(MethodKind::ConnectionCloseOk) | Err(_) => {
@@ -396,5 +389,14 @@ impl Generator {
                     !channel.unsettled.is_empty() || !channel.uncommitted.is_empty()
             });
         }
+    }
+
+    fn cleanup(&self) -> impl Iterator<Item = Method<'static>> {
+        (0..EXCHANGES.max(QUEUES)).flat_map(|index| {
+            let queues = ["q", "grave"].map(|kind| QueueDelete::new(self.name(kind, index)).into());
+            queues
+                .into_iter()
+                .chain(["x", "exit"].map(|kind| ExchangeDelete::new(self.name(kind, index)).into()))
+        })
     }
 }

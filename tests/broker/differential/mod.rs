@@ -5,15 +5,29 @@
 
 mod channel;
 mod generator;
+mod quorum;
 mod side;
 
 use self::generator::Generator;
-use self::side::{ChannelCommand, Side};
+use self::quorum::QuorumGenerator;
+use self::side::{ChannelCommand, Observation, Side};
 use crate::support::*;
 
 const STEPS: usize = 250;
 /// How long RabbitMQ may take to reach the model's state.
 const SETTLING: Duration = Duration::from_secs(5);
+
+trait Steps {
+    fn next_step(&mut self) -> ChannelCommand;
+
+    /// Keeps track of what later steps may refer to.
+    fn learn(&mut self, step: &ChannelCommand, observation: &Observation);
+
+    fn cleanup(&self) -> impl Iterator<Item = Method<'static>>;
+}
+
+/// Takes a seed, a prefix for names, and whether the broker is RabbitMQ 3.
+type NewSteps<G> = fn(u64, &str, bool) -> G;
 
 fn seeds() -> std::ops::Range<u64> {
     let range = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("0..20".into());
@@ -22,17 +36,17 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 /// Fails with the story of a disagreement.
-fn compare(site: &Site, seed: u64) -> Result<(), String> {
+fn compare<G: Steps>(site: &Site, seed: u64, new: NewSteps<G>) -> Result<(), String> {
     let (simulation, is_old) = (Simulation::new(), site.is_rabbitmq_3());
     let (connect_ours, connect_theirs) = (|| simulation.connect(), || site.connect());
     let (mut ours, mut theirs) =
         (Side::new(&connect_ours, is_old), Side::new(&connect_theirs, is_old));
     let prefix = fresh() + "-";
-    let (mut generator, mut story) = (Generator::new(seed, &prefix, is_old), Vec::new());
+    let (mut generator, mut story) = (new(seed, &prefix, is_old), Vec::new());
     let queues =
         || Vec::from_iter(simulation.model().queues().iter().map(|info| info.name.to_string()));
 
-    let mut take = |step: ChannelCommand, generator: &mut Generator| {
+    let mut take = |step: ChannelCommand, generator: &mut G| {
         let mut watched = queues();
         let mut expected = ours.take(&step);
         watched.extend(queues());
@@ -65,9 +79,22 @@ mod rabbitmq {
     #[test]
     #[ignore = "needs RabbitMQ"]
     fn differential_steps_get_the_same_answers() {
+        compare_all(Generator::new);
+    }
+
+    #[test]
+    #[ignore = "needs RabbitMQ"]
+    fn differential_steps_on_quorum_queues_get_the_same_counts() {
+        // RabbitMQ 3 returns in another order, and exceeds the prefetch after a drop at the limit.
+        if !Site::rabbitmq().is_rabbitmq_3() {
+            compare_all(|seed, prefix, _| QuorumGenerator::new(seed, prefix));
+        }
+    }
+
+    fn compare_all<G: Steps>(new: NewSteps<G>) {
         let (site, mut steps, mut failed) = (Site::rabbitmq(), 0, Vec::new());
         for seed in seeds() {
-            match compare(&site, seed) {
+            match compare(&site, seed, new) {
                 Ok(()) => steps += STEPS,
                 Err(story) => {
                     println!("== seed {seed}\n{story}");
