@@ -67,6 +67,10 @@ pub enum Error {
     },
     /// The broker cancelled the consumer, as it does when the queue is deleted or its node fails.
     ConsumerCancelled,
+    /// This many deliveries were dropped unsettled, as by an early return, and they fill the
+    /// consumer's prefetch. The broker sends no more, and takes them back when the channel closes or
+    /// at [`Channel::recover`](crate::Channel::recover).
+    DroppedUnsettled(usize),
     /// The delivery is settled already, came to a no-ack consumer, or is another channel's.
     NotSettleable,
     /// The message has no `reply_to`, so it cannot be replied to.
@@ -175,6 +179,7 @@ impl fmt::Display for Error {
                 write!(f, "{count} of the publishes failed; the first: {first}")
             }
             Self::ConsumerCancelled => session::Error::ConsumerCancelled.fmt(f),
+            Self::DroppedUnsettled(count) => session::Error::DroppedUnsettled(*count).fmt(f),
             Self::NotSettleable => session::Error::NotSettleable.fmt(f),
             Self::NoReplyTo => f.write_str("the message has no reply_to"),
             Self::DriverStopped => f.write_str("the connection's driver has stopped"),
@@ -243,6 +248,7 @@ impl From<session::Error> for Error {
                 Self::PublishesFailed { count, first: Self::from(*first).into() }
             }
             session::Error::ConsumerCancelled => Self::ConsumerCancelled,
+            session::Error::DroppedUnsettled(count) => Self::DroppedUnsettled(count),
             session::Error::NotSettleable => Self::NotSettleable,
         }
     }

@@ -169,6 +169,14 @@ impl Client {
         }
     }
 
+    /// Whether the delivery awaits an ack, a nack or a reject.
+    pub fn is_unsettled(&self, tag: DeliveryTag) -> bool {
+        self.channels.get(tag.channel).is_ok_and(|channel| {
+            let number = tag_on_wire(tag.number, channel.own.tag_base);
+            number.is_ok_and(|number| channel.ledger.unsettled.contains(number))
+        })
+    }
+
     /// Replaces the token that the connection logged in with. A refusal closes the connection.
     pub fn update_secret<'s>(
         &mut self,

@@ -182,7 +182,8 @@ impl Returned<'_> {
     }
 }
 
-crate::connection::message::wraps_message!(Delivery, Returned);
+crate::connection::message::wraps_message!(read Delivery);
+crate::connection::message::wraps_message!(Returned);
 
 /// One outcome for a run of publishes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ mod commands;
 mod config;
 mod event;
 mod fingerprint;
+mod forwarding;
 mod handshake;
 mod inbound;
 mod layering;

@@ -234,6 +234,16 @@ impl Message<'_> {
     }
 }
 
+/// An empty publish to the default exchange, which allocates nothing.
+impl Default for Message<'_> {
+    fn default() -> Self {
+        // The ids of `basic.publish`, a reserved field, two empty names and the bits; then no flags.
+        const BYTES: &[u8] = &[0, 60, 0, 40, 0, 0, 0, 0, 0, 0, 0];
+        let names = Names(9 | 7 << 16 | 8 << 32);
+        Self { bytes: BYTES.into(), names, properties_start: 9, properties_end: 11, body_start: 11 }
+    }
+}
+
 impl<'a> From<&'a Message<'_>> for Content<'a> {
     #[inline]
     fn from(message: &'a Message<'_>) -> Self {
@@ -264,7 +274,7 @@ impl fmt::Debug for Message<'_> {
 
 /// Lets an event's struct be read, and sent on, as the `message` in it.
 macro_rules! wraps_message {
-    ($($wrapper:ident),*) => {$(
+    (read $wrapper:ident) => {
         impl<'a> core::ops::Deref for $wrapper<'a> {
             type Target = Message<'a>;
 
@@ -273,6 +283,9 @@ macro_rules! wraps_message {
                 &self.message
             }
         }
+    };
+    ($wrapper:ident) => {
+        crate::connection::message::wraps_message!(read $wrapper);
 
         impl<'a> From<&'a $wrapper<'_>> for crate::Content<'a> {
             #[inline]
@@ -280,7 +293,7 @@ macro_rules! wraps_message {
                 (&wrapper.message).into()
             }
         }
-    )*};
+    };
 }
 
 pub(crate) use wraps_message;

@@ -1,7 +1,7 @@
 //! The application's channels, from their opening until they are released.
 
 use super::confirms::Confirms;
-use super::{Error, Event, Notice, Result, Session, Topic};
+use super::{Error, Event, Result, Session, Topic};
 use crate::method::{BasicQos, ConfirmSelect, Method, MethodKind, TxSelect};
 use crate::recovery::ChannelSettings;
 use crate::{ChannelId, ChannelMode, Fault, RequestId};
@@ -130,6 +130,7 @@ impl Session {
             while let Err(lost @ crate::Error::MessagesMayBeLost) = self.client.close_channel(id) {
                 channel.confirms.report(lost.into());
             }
+            self.warn_of_failures(id);
         }
     }
 
@@ -157,6 +158,7 @@ impl Session {
         }
         // A loop may serve those who wait for room a few at a time, so some may still be waiting.
         self.events.queue.push_back(Event::Ready(Topic::Room));
+        self.warn_of_failures(id);
         self.forget_channel_if_done(id);
     }
 
@@ -164,11 +166,7 @@ impl Session {
         if self.channels.get(&id).is_some_and(|c| c.is_released && c.end.is_some())
             && let Some(mut channel) = self.channels.remove(&id)
         {
-            let failures = channel.confirms.take_failures();
-            if let Err(error) = failures.clone().into_result() {
-                self.events.notice(Notice::PublishesFailed { channel: id, error });
-            }
-            self.failures.merge(failures);
+            self.failures.merge(channel.confirms.take_failures());
         }
     }
 }

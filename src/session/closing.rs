@@ -137,11 +137,13 @@ impl Session {
 
     pub(super) fn on_ended(&mut self, reason: Error) {
         if self.end.is_none() {
-            self.events.notice(Notice::Ended(reason.clone()));
             self.end = Some(reason.clone());
             for id in Vec::from_iter(self.channels.keys().copied()) {
                 self.end_channel(id, &reason, self.channel_settings(id));
             }
+            self.announce_failures();
+            self.warnings.pause_check = None;
+            self.events.notice(Notice::Ended(reason));
             self.events.ready_in(..);
         }
     }

@@ -59,6 +59,8 @@ pub(super) struct Confirms {
     /// Returns that await their publishes' acks.
     returns: BTreeMap<u64, Box<Returned<'static>>>,
     unreported: Failures,
+    /// Those of the unreported that no notice has told of.
+    unannounced: Failures,
 }
 
 impl Confirms {
@@ -91,9 +93,15 @@ impl Confirms {
         status.filter(|status| **status != Status::Resolved)
     }
 
-    /// Notes a failure that belongs to no numbered publish.
+    /// Notes a failure that nobody will ask about.
     pub(super) fn report(&mut self, error: Error) {
+        self.unannounced.add(error.clone());
         self.unreported.add(error);
+    }
+
+    #[inline]
+    pub(super) fn take_unannounced(&mut self) -> Option<Failures> {
+        self.unannounced.0.is_some().then(|| core::mem::take(&mut self.unannounced))
     }
 
     pub(super) fn on_return(&mut self, returned: &Returned<'static>, is_heard: bool) {
@@ -101,7 +109,7 @@ impl Confirms {
             Some(publish) => drop(self.returns.insert(publish.number, returned.clone().into())),
             // With no confirm to carry it and no listener, only a close can report it.
             None if self.is_settled() && !is_heard => {
-                self.unreported.add(Error::Returned(Some(returned.clone().into())))
+                self.report(Error::Returned(Some(returned.clone().into())))
             }
             None => {}
         }
@@ -132,7 +140,7 @@ impl Confirms {
             Some(Status::Watched) => {
                 drop(self.failed.insert(number, Failure { error, is_reported: false }))
             }
-            _ => self.unreported.add(error),
+            _ => self.report(error),
         }
     }
 
@@ -145,14 +153,16 @@ impl Confirms {
         Some(self.failed.remove(&number).map_or(Ok(()), |failure| Err(failure.error)))
     }
 
-    /// The application will not ask for the outcome of this publish.
+    /// The application will not ask for the outcome of this publish. Tells whether it had failed.
     #[inline]
-    pub(super) fn unwatch(&mut self, number: u64) {
+    pub(super) fn unwatch(&mut self, number: u64) -> bool {
         if let Some(status) = self.pending(number) {
             *status = Status::Unwatched;
         } else if let Some(Failure { error, is_reported: false }) = self.failed.remove(&number) {
-            self.unreported.add(error);
+            self.report(error);
+            return true;
         }
+        false
     }
 
     /// The failures since this was last called that were not claimed one by one.

@@ -1,6 +1,6 @@
 //! The table of consumers: which delivery is whose, and how each consumer ends.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::format;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
@@ -11,7 +11,7 @@ use super::{Error, Notice, Topic};
 use crate::client::Delivery;
 use crate::method::Method;
 use crate::recovery::RecoveringClient;
-use crate::{ChannelId, RequestId, Text, Verdict};
+use crate::{ChannelId, Client, DeliveryTag, RequestId, Text, Verdict};
 
 /// One consumer of a [`Session`](super::Session).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,6 +45,11 @@ pub(super) struct Consumer {
     pub(super) tag: Text<'static>,
     pub(super) inbox: Inbox,
     pub(super) is_started: bool,
+    /// Deliveries that the application dropped unsettled. A `multiple` ack or a loss may have
+    /// settled some since.
+    unsettled: BTreeSet<DeliveryTag>,
+    /// Those fill the prefetch, and the application has yet to be told.
+    pub(super) is_stalled: bool,
     cancel: Cancel,
     /// The application no longer reads it.
     is_released: bool,
@@ -89,6 +94,16 @@ impl Recipient<'_> {
             events.ready(Topic::Delivery(self.id));
         }
         self.consumer.inbox.push(delivery, self.backlog);
+    }
+}
+
+impl Consumer {
+    /// How many dropped deliveries there are, if they fill the prefetch.
+    pub(super) fn stalled_by(&mut self, client: &Client) -> Option<usize> {
+        if self.unsettled.len() >= self.inbox.prefetch() {
+            self.unsettled.retain(|tag| client.is_unsettled(*tag));
+        }
+        Some(self.unsettled.len()).filter(|count| *count >= self.inbox.prefetch())
     }
 }
 
@@ -154,6 +169,28 @@ impl Consumers {
     pub(super) fn recipient(&mut self, delivery: &Delivery<'_>) -> Option<Recipient<'_>> {
         let id = self.find(delivery.tag.channel, &delivery.consumer_tag())?;
         Some(Recipient { id, consumer: self.by_id.get_mut(&id)?, backlog: &mut self.backlog })
+    }
+
+    /// The consumer with the most bytes waiting beyond its prefetch.
+    pub(super) fn furthest_behind(&self) -> Option<(ChannelId, Text<'static>)> {
+        let (id, consumer) = self.by_id.iter().max_by_key(|(_, c)| c.inbox.backlog())?;
+        Some((id.channel, consumer.tag.clone()))
+    }
+
+    pub(super) fn on_dropped(
+        &mut self,
+        delivery: &Delivery<'_>,
+        client: &Client,
+        events: &mut Events,
+    ) {
+        let Some(id) = self.find(delivery.tag.channel, &delivery.consumer_tag()) else { return };
+        let consumer = self.by_id.get_mut(&id).filter(|c| c.inbox.prefetch() > 0 && !c.is_released);
+        let Some(consumer) = consumer.filter(|_| client.is_unsettled(delivery.tag)) else { return };
+        consumer.unsettled.insert(delivery.tag);
+        if consumer.stalled_by(client).is_some() {
+            consumer.is_stalled = true;
+            events.ready(Topic::Delivery(id));
+        }
     }
 
     /// Notes what a method that the application has sent by itself means for its consumers.

@@ -3,7 +3,7 @@
 use alloc::collections::VecDeque;
 
 use super::inbox::Inbox;
-use super::{ConsumerEnd, ConsumerId, Error, Result, Session, Topic};
+use super::{ConsumerEnd, ConsumerId, Error, Notice, Result, Session, Topic};
 use crate::client::Delivery;
 use crate::method::{BasicConsume, BasicQos};
 use crate::{ChannelId, DeliveryTag, Fault, TextRef, Verdict};
@@ -78,6 +78,14 @@ impl Session {
             consumer.inbox.take(batch, self.config.receive_buffer / 2, &mut self.consumers.backlog);
             return Ok(());
         }
+        if core::mem::take(&mut consumer.is_stalled)
+            && consumer.end.is_none()
+            && let Some(dropped) = consumer.stalled_by(self.client.connection())
+        {
+            let (channel, consumer_tag) = (id.channel, consumer.tag.clone());
+            self.events.notice(Notice::ConsumerStalled { channel, consumer_tag, dropped });
+            return Err(Error::DroppedUnsettled(dropped));
+        }
         match &consumer.end {
             None => Err(self.wait(Topic::Delivery(id))),
             Some(_) if core::mem::replace(&mut consumer.is_end_reported, true) => Ok(()),
@@ -99,6 +107,13 @@ impl Session {
             Err(crate::Error::Misuse(Fault::UnknownDeliveryTag(_))) => Err(Error::NotSettleable),
             Err(error) => Err(self.explain(tag.channel, error)),
         }
+    }
+
+    /// Notes that the application has let go of a delivery, and cannot settle it any more. It stays
+    /// unsettled, since requeueing would spin a message that its handler fails on. Once such ones
+    /// fill the prefetch, [`take_deliveries`](Self::take_deliveries) fails once.
+    pub fn abandon_delivery(&mut self, delivery: &Delivery<'_>) {
+        self.consumers.on_dropped(delivery, self.client.connection(), &mut self.events);
     }
 
     /// Has the broker stop delivering, and succeeds once the consumer has ended. Deliveries that

@@ -53,6 +53,11 @@ pub enum Error {
     /// The broker cancelled the consumer, as it does when the queue is deleted or its node fails.
     #[error("the broker cancelled the consumer")]
     ConsumerCancelled,
+    /// This many deliveries were dropped unsettled, and they fill the consumer's prefetch.
+    #[error(
+        "{0} deliveries were dropped without an ack, a requeue or a reject, and fill the prefetch"
+    )]
+    DroppedUnsettled(usize),
     /// The delivery is settled already, came to a no-ack consumer, or is another channel's.
     #[error("the delivery is settled already, came to a no-ack consumer, or is another channel's")]
     NotSettleable,

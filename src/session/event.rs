@@ -26,6 +26,9 @@ pub enum Event {
     },
     /// The credentials will soon expire: call [`set_credentials`](super::Session::set_credentials).
     CredentialsDue,
+    /// The [`deadline`](super::Session::deadline) has come closer. A loop that asks for it before
+    /// each sleep need do nothing.
+    DeadlineMoved,
     /// Log this.
     Notice(Box<Notice>),
 }
@@ -107,6 +110,10 @@ impl Events {
     #[inline]
     pub(super) fn is_input_awaited(&self) -> bool {
         self.awaited.last().is_some_and(|topic| topic.needs_input())
+    }
+
+    pub(super) fn is_delivery_awaited(&self) -> bool {
+        matches!(self.awaited.range(..Topic::Connection).next_back(), Some(Topic::Delivery(_)))
     }
 
     #[inline]

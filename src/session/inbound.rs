@@ -181,7 +181,9 @@ impl Session {
             return self.remote_calls.resolve(call, Err(error), &mut self.events);
         }
         channel.confirms.on_return(&returned, self.are_returns_heard);
+        let id = returned.channel;
         self.events.notice(Notice::Returned(returned));
+        self.warn_of_failures(id);
     }
 
     fn end_consumer(&mut self, channel: ChannelId, tag: &[u8], end: ConsumerEnd) {

@@ -83,6 +83,14 @@ impl Inbox {
         before - self.len()
     }
 
+    pub(super) fn prefetch(&self) -> usize {
+        self.prefetch
+    }
+
+    pub(super) fn backlog(&self) -> usize {
+        self.backlog
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Delivery<'static>> {
         self.deliveries.iter()
     }

@@ -57,6 +57,7 @@ mod notice;
 mod publishing;
 mod requests;
 mod rpc;
+mod warnings;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -74,7 +75,7 @@ pub use rpc::RemoteCallId;
 use crate::client::AuthError;
 use crate::recovery::{Credentials, RecoveringClient};
 use crate::{
-    ChannelId, Client, Fault, Instant, Output, Properties, RequestId, Secret, TextRef,
+    ChannelId, Client, Fault, Instant, Output, Properties, RequestId, Secret, Text, TextRef,
     TransportError,
 };
 
@@ -89,6 +90,9 @@ pub struct Session {
     calls: BTreeMap<RequestId, requests::Call>,
     consumers: consumers::Consumers,
     remote_calls: rpc::RemoteCalls,
+    /// Queues that the broker named for calls that were abandoned, and that are yet to be deleted.
+    nameless_queues: Vec<Text<'static>>,
+    warnings: warnings::Warnings,
     /// Room to add a delivery mode to a message's properties.
     amended: Properties,
 
@@ -133,6 +137,8 @@ impl Session {
             calls: BTreeMap::new(),
             consumers: Default::default(),
             remote_calls: Default::default(),
+            nameless_queues: Vec::new(),
+            warnings: Default::default(),
             amended: Properties::new(),
             failed_attempts: alloc::vec![None; endpoint_names.len()],
             endpoint_names,
@@ -168,6 +174,7 @@ impl Session {
         self.now = self.now.max(now);
         let was_stalled = self.is_stalled();
         self.dispatch_all(input);
+        self.delete_nameless_queues();
         if self.is_stalled() && !was_stalled {
             self.events.ready_in(Topic::Connection..);
         }
@@ -188,13 +195,16 @@ impl Session {
     /// When to call [`handle_timeout`](Self::handle_timeout) next.
     pub fn deadline(&self) -> Option<Instant> {
         let close = self.closing.as_ref().filter(|_| self.end.is_none());
-        Instant::earliest(self.client.deadline(), close.map(|closing| closing.deadline))
+        let own =
+            Instant::earliest(self.warnings.deadline(), close.map(|closing| closing.deadline));
+        Instant::earliest(self.client.deadline(), own)
     }
 
     /// Does what is due. It may be called at any time; read what the socket has first.
     pub fn handle_timeout(&mut self, now: Instant) {
         self.client.handle_timeout(now);
         self.handle_input(&[], now);
+        self.warn_if_due(now);
         if self.end.is_none() && self.closing.as_ref().is_some_and(|it| it.deadline <= now) {
             self.give_up_closing();
         }
@@ -222,6 +232,7 @@ impl Session {
     /// See [`Connection::pause_input`](crate::Connection::pause_input).
     pub fn pause_input(&mut self, paused: bool, now: Instant) {
         self.client.pause_input(paused, now);
+        self.warnings.on_pause(paused && self.end.is_none(), now);
     }
 
     /// The next bytes to write, or nothing. More may follow once these are written.
@@ -301,6 +312,10 @@ impl Session {
     /// The error for a caller that gives up waiting for `topic`. It names what held the call up.
     pub fn timeout_error(&self, topic: Topic) -> Error {
         let error = match self.blocked() {
+            _ if matches!(topic, Topic::Delivery(_)) && !self.wants_input() => Error::Timeout(
+                "a delivery, while reading is paused for an unread consumer with no prefetch limit",
+            ),
+            _ if !self.has_opened => Error::Timeout("the connection to open"),
             _ if matches!(topic, Topic::Delivery(_) | Topic::RemoteCall(_)) => {
                 Error::Timeout(topic.awaited())
             }

@@ -39,7 +39,12 @@ pub enum Notice {
     ConsumerCancelled { channel: ChannelId, consumer_tag: Text<'static> },
     /// No-ack deliveries are lost, because their consumer was released before it had read them.
     DeliveriesDropped { channel: ChannelId, count: usize },
-    /// A channel was released with publishes that failed, and that nobody had asked about.
+    /// A consumer gets nothing more, because so many of its deliveries were dropped unsettled.
+    ConsumerStalled { channel: ChannelId, consumer_tag: Text<'static>, dropped: usize },
+    /// Other consumers get nothing, because this one has no prefetch limit and is not read.
+    ReadingPaused { channel: ChannelId, consumer_tag: Text<'static> },
+    /// Publishes have failed whose outcomes nobody will ask for. The first comes at once, and then
+    /// at most one a second for each channel.
     PublishesFailed { channel: ChannelId, error: Error },
     /// The session has ended, for this reason.
     Ended(Error),
@@ -71,9 +76,7 @@ impl Notice {
             Self::AttemptFailed { .. }
             | Self::QueueRenamed { .. }
             | Self::Recovered
-            | Self::Unblocked
-            | Self::ChannelClosed { .. }
-            | Self::ConsumerCancelled { .. } => Level::Info,
+            | Self::Unblocked => Level::Info,
             _ => Level::Warn,
         })
     }
@@ -107,8 +110,16 @@ impl fmt::Display for Notice {
                 write!(f, "a no-ack consumer on channel {channel} left {count} deliveries unread")
             }
             Self::PublishesFailed { channel, error } => {
-                write!(f, "channel {channel} was dropped, and {error}")
+                write!(f, "on channel {channel}, {error}")
             }
+            Self::ConsumerStalled { channel, consumer_tag, dropped } => {
+                let cause = Error::DroppedUnsettled(*dropped);
+                write!(f, "consumer '{consumer_tag}' on channel {channel} has stalled: {cause}")
+            }
+            Self::ReadingPaused { channel, consumer_tag } => write!(
+                f,
+                "other consumers get nothing until '{consumer_tag}' on channel {channel}, which has no prefetch limit, is read"
+            ),
             Self::Ended(reason) => write!(f, "connection ended: {reason}"),
         }
     }

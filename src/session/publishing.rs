@@ -1,5 +1,6 @@
 //! Publishing, and learning what became of it.
 
+use super::rpc::REPLY_TO;
 use super::{Error, Result, Session, Topic};
 use crate::client::{Confirmation, Outcome};
 use crate::method::BasicPublish;
@@ -12,8 +13,27 @@ impl Session {
     /// With confirms or in a transaction, a message that sets no delivery mode is sent as
     /// persistent. In confirm mode it gives an id, for [`poll_confirm`](Self::poll_confirm) or
     /// [`abandon_confirm`](Self::abandon_confirm).
+    ///
+    /// On the default exchange it is mandatory, since reaching no queue is always a mistake there.
+    /// A reply to `amq.rabbitmq.reply-to` is not.
     #[inline(always)]
     pub fn publish<'c>(
+        &mut self,
+        id: ChannelId,
+        method: &BasicPublish<'_>,
+        content: impl Into<Content<'c>>,
+    ) -> Result<Option<PublishId>> {
+        let BasicPublish { exchange, routing_key, immediate, .. } = method;
+        // RabbitMQ 3 returns a mandatory reply even when it has delivered it.
+        let must_route = exchange.is_empty() && !routing_key.starts_with(REPLY_TO.as_bytes());
+        let method =
+            BasicPublish::new(exchange, routing_key).mandatory(method.mandatory || must_route);
+        self.publish_exactly(id, &method.immediate(*immediate), content)
+    }
+
+    /// Like [`publish`](Self::publish), but the method goes as it is given.
+    #[inline(always)]
+    pub fn publish_exactly<'c>(
         &mut self,
         id: ChannelId,
         method: &BasicPublish<'_>,
@@ -61,11 +81,13 @@ impl Session {
         outcome.ok_or_else(|| self.wait(Topic::Confirm(publish)))
     }
 
-    /// Leaves a failure of this publish to [`poll_confirms`](Self::poll_confirms) or a close.
+    /// Leaves a failure of this publish to a notice, and to [`poll_confirms`](Self::poll_confirms) or a close.
     #[inline]
     pub fn abandon_confirm(&mut self, publish: PublishId) {
-        if let Some(channel) = self.channels.get_mut(&publish.channel) {
-            channel.confirms.unwatch(publish.number);
+        if let Some(channel) = self.channels.get_mut(&publish.channel)
+            && channel.confirms.unwatch(publish.number)
+        {
+            self.warn_of_failures(publish.channel);
         }
     }
 
@@ -102,8 +124,12 @@ impl Session {
             self.events.ready(Topic::Confirms(id));
             self.events.ready(Topic::Window(id));
         }
+        let (has_failed, is_closing) = (failure.is_some(), channel.is_closing);
         channel.confirms.resolve(numbers, failure);
-        if channel.is_closing {
+        if has_failed {
+            self.warn_of_failures(id);
+        }
+        if is_closing {
             self.close_channel_if_confirmed(id);
         }
     }

@@ -3,8 +3,8 @@
 use super::consumers::give_back;
 use super::{Error, Result, Session, Topic};
 use crate::client::Delivery;
-use crate::method::{BasicGet, Method, MethodKind};
-use crate::{ChannelId, Fault, RequestId, Verdict};
+use crate::method::{BasicGet, Method, MethodKind, QueueDelete};
+use crate::{ChannelId, Fault, RequestId, Text, Verdict};
 
 /// A request that the application has not abandoned.
 #[derive(Default)]
@@ -12,6 +12,9 @@ pub(super) struct Call {
     answer: Option<Result<Answer>>,
     /// It is a no-ack get, whose message is acked when it is handed over.
     acks: bool,
+    /// It declares a queue that only its reply names.
+    is_nameless: bool,
+    is_abandoned: bool,
 }
 
 pub(super) enum Answer {
@@ -30,7 +33,9 @@ impl Session {
         let method = refuse_if_it_delivers(method.into())?;
         let request = self.command(id, |client| client.request(id, method.clone()))?;
         self.consumers.on_sent(id, &method, Some(request), &mut self.client, &mut self.events);
-        self.calls.insert(request, Call::default());
+        let is_nameless =
+            matches!(method, Method::QueueDeclare(it) if it.queue.is_empty() && !it.passive);
+        self.calls.insert(request, Call { is_nameless, ..Call::default() });
         Ok(request)
     }
 
@@ -43,7 +48,8 @@ impl Session {
             cancel.no_wait = false;
         }
         if method.expects_reply() {
-            return self.request(id, method).map(|request| self.abandon_request(request));
+            // Later methods can name a nameless queue by an empty name, so this undoes nothing.
+            return self.request(id, method).map(|request| drop(self.calls.remove(&request)));
         }
         self.command(id, |client| client.send(id, method.clone()))?;
         self.consumers.on_sent(id, &method, None, &mut self.client, &mut self.events);
@@ -68,7 +74,7 @@ impl Session {
         let get = queue.into();
         let acks = get.no_ack;
         let request = self.command(id, |client| client.request(id, get.no_ack(false)))?;
-        self.calls.insert(request, Call { answer: None, acks });
+        self.calls.insert(request, Call { acks, ..Call::default() });
         Ok(request)
     }
 
@@ -83,11 +89,27 @@ impl Session {
         Ok(Some((delivery, remaining)))
     }
 
-    /// Has a request's reply discarded, and a get's message requeued. The request may still take
-    /// effect.
+    /// Has a request's reply discarded. The request may still take effect, but a get's message is
+    /// requeued, and a queue that only the reply would have named is deleted.
     pub fn abandon_request(&mut self, request: RequestId) {
-        if let Some(Call { answer: Some(answer), .. }) = self.calls.remove(&request) {
+        let Some(call) = self.calls.get_mut(&request) else { return };
+        call.is_abandoned = true;
+        if let Some(answer) = call.answer.take() {
             self.on_answer(request, answer);
+            self.delete_nameless_queues();
+        }
+    }
+
+    /// They go on a channel of their own, since the one that declared them may be gone.
+    pub(super) fn delete_nameless_queues(&mut self) {
+        if !self.nameless_queues.is_empty()
+            && let Ok(channel) = self.client.open_channel()
+        {
+            let mut delete = |name: &Text<'_>| self.client.request(channel, QueueDelete::new(name));
+            self.nameless_queues.retain(|name| delete(name).is_err());
+            // A failure means that the connection is closing.
+            let _ = self.client.close_channel(channel);
+            self.collect();
         }
     }
 
@@ -101,10 +123,16 @@ impl Session {
 
     pub(super) fn on_answer(&mut self, request: RequestId, answer: Result<Answer>) {
         self.events.ready(Topic::Reply(request));
-        match (self.calls.get_mut(&request), answer) {
-            (Some(call), answer) => call.answer = Some(answer),
-            (None, Ok(Answer::Fetched(delivery, _))) => give_back(&delivery, &mut self.client),
-            (None, _) => {}
+        if let Some(call) = self.calls.get_mut(&request).filter(|call| !call.is_abandoned) {
+            return call.answer = Some(answer);
+        }
+        let is_nameless = self.calls.remove(&request).is_some_and(|call| call.is_nameless);
+        match answer {
+            Ok(Answer::Fetched(delivery, _)) => give_back(&delivery, &mut self.client),
+            Ok(Answer::Reply(Method::QueueDeclareOk(ok))) if is_nameless => {
+                self.nameless_queues.push(ok.queue);
+            }
+            _ => {}
         }
     }
 }

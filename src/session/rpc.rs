@@ -8,7 +8,7 @@ use super::{Error, Result, Session, Topic};
 use crate::method::{BasicConsume, BasicPublish};
 use crate::{ChannelId, Content, Fault, Message, RequestId};
 
-const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+pub(super) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 /// A request that awaits its reply from another program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,7 +81,7 @@ impl Session {
         let properties =
             properties.with_correlation_id(id.correlation.to_string()).with_reply_to(REPLY_TO);
         let method = BasicPublish::new(exchange, routing_key).mandatory(true);
-        self.publish(channel, &method, content.properties(&properties))?;
+        self.publish_exactly(channel, &method, content.properties(&properties))?;
         self.remote_calls.last_correlation = id.correlation;
         self.remote_calls.replies.insert(id, None);
         Ok(id)

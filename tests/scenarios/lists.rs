@@ -76,6 +76,17 @@ macro_rules! portable_scenarios {
                 concurrent_calls_on_one_channel_get_their_own_replies,
                 many_publishers_and_consumers_pass_each_message_once,
             }
+            silence {
+                a_publish_to_a_mistyped_queue_is_returned,
+                a_reply_to_a_caller_that_has_gone_is_no_failure,
+                failures_of_dropped_confirmations_are_events_at_a_bounded_rate,
+                dropped_deliveries_that_fill_the_prefetch_fail_the_consumer,
+                deliveries_that_can_still_be_settled_do_not_fail_the_consumer,
+                a_consumer_that_holds_up_the_others_is_named,
+                the_brokers_close_of_a_channel_and_its_cancel_are_events,
+                a_delivery_is_passed_on_without_what_the_broker_would_act_on,
+                a_reopened_channels_prefetch_stays_global,
+            }
             rpc {
                 concurrent_requests_get_their_own_replies,
                 a_late_reply_is_not_given_to_the_next_request,

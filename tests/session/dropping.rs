@@ -53,3 +53,31 @@ fn a_close_reports_a_loss_that_met_a_released_channel_without_confirms() {
     let first = Error::Client(amqp_sansio::Error::MessagesMayBeLost).into();
     assert_eq!(fixture.close(), Err(Error::PublishesFailed { count: 1, first }));
 }
+
+#[test]
+fn queues_that_only_an_abandoned_reply_would_have_named_are_deleted() {
+    let (mut fixture, channel) = start();
+    let before = fixture.world.peer.queues().len();
+    for round in 0..200 {
+        let request =
+            fixture.call(|session| session.request(channel, QueueDeclare::temporary())).unwrap();
+        match round % 10 {
+            0 => fixture.settle(),
+            1 => {
+                fixture.settle();
+                fixture.world.lose(Loss::BothSides);
+                fixture.settle();
+            }
+            _ => {}
+        }
+        fixture.session().abandon_request(request);
+    }
+    fixture.session().release_channel(channel);
+    fixture.settle();
+    assert_eq!(fixture.world.peer.queues().len(), before);
+
+    fixture.world.lose(Loss::BothSides);
+    fixture.settle();
+    fixture.open(ChannelMode::Plain);
+    assert_eq!(fixture.world.peer.queues().len(), before);
+}

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use amqp_sansio::Text;
 use amqp_sansio::client::Returned;
 use amqp_sansio::session::{self, Notice};
+use amqp_sansio::{ChannelId, CloseReason, Text};
 use rustc_hash::FxHashMap;
 
 use crate::engine::{NotDone, Topic};
@@ -24,6 +24,35 @@ pub enum ConnectionEvent {
     Unblocked,
     /// A mandatory message reached no queue.
     Returned(Arc<Returned<'static>>),
+    /// Publishes have failed whose confirmations were dropped. The first failure is told at once,
+    /// and later ones are summed up each second.
+    PublishesFailed {
+        /// Their channel.
+        channel: ChannelId,
+        /// An [`Error::PublishesFailed`], with their count and the first one's cause.
+        error: Error,
+    },
+    /// A channel was closed by the broker, or over an error.
+    ChannelClosed {
+        /// The channel.
+        channel: ChannelId,
+        /// Who closed it, and why.
+        reason: CloseReason,
+    },
+    /// The broker has cancelled a consumer, as it does when the queue is deleted.
+    ConsumerCancelled {
+        /// Its channel.
+        channel: ChannelId,
+        /// Its name.
+        consumer_tag: Text<'static>,
+    },
+    /// Other consumers get nothing, because this one has no prefetch limit and is not read.
+    ReadingPaused {
+        /// Its channel.
+        channel: ChannelId,
+        /// Its name.
+        consumer_tag: Text<'static>,
+    },
     /// The connection is lost, for this reason, and will be recovered.
     Lost(Error),
     /// An endpoint is being dialled.
@@ -65,7 +94,20 @@ pub enum ConnectionEvent {
 
 impl ConnectionEvent {
     fn of(notice: Notice) -> Option<Self> {
+        let is_routine = notice.level().is_none();
         Some(match notice {
+            Notice::PublishesFailed { channel, error } => {
+                Self::PublishesFailed { channel, error: error.into() }
+            }
+            Notice::ChannelClosed { channel, reason } if !is_routine => {
+                Self::ChannelClosed { channel, reason }
+            }
+            Notice::ConsumerCancelled { channel, consumer_tag } => {
+                Self::ConsumerCancelled { channel, consumer_tag }
+            }
+            Notice::ReadingPaused { channel, consumer_tag } => {
+                Self::ReadingPaused { channel, consumer_tag }
+            }
             Notice::Blocked(reason) => Self::Blocked(reason),
             Notice::Unblocked => Self::Unblocked,
             Notice::Returned(returned) => Self::Returned(returned.into()),

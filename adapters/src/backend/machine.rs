@@ -2,7 +2,8 @@
 
 use amqp_sansio::client::ClientRole;
 use amqp_sansio::session::{self, Event, Session};
-use amqp_sansio::{Client, Instant, Output, Secret, TransportError};
+use amqp_sansio::{Client, DeliveryTag, Instant, Output, Secret, TransportError};
+use rustc_hash::FxHashMap;
 
 use super::listeners::Listeners;
 use crate::Error;
@@ -11,6 +12,9 @@ use crate::engine::{Effects, Machine, NotDone, Topic};
 pub(crate) struct ClientMachine {
     pub(crate) session: Session,
     pub(crate) listeners: Listeners,
+    /// For each delivery that has been cloned: how many more copies there are than one, and whether
+    /// a copy that is gone had settled it or given out its tag.
+    pub(crate) copies: FxHashMap<DeliveryTag, (usize, bool)>,
     /// While a stream is being opened, the error to report if the attempt's deadline passes.
     pub(super) dial_timeout: Option<Error>,
     /// For the connector: the name of a SASL mechanism, and what it is to answer.
@@ -105,6 +109,7 @@ impl Machine for ClientMachine {
                 Event::Challenge { mechanism, challenge } => {
                     self.challenge = Some((mechanism, challenge))
                 }
+                Event::DeadlineMoved => effects.notify_driver(),
                 Event::CredentialsDue => self.are_credentials_due = true,
                 Event::Notice(notice) => {
                     let level = match *notice {

@@ -42,6 +42,7 @@ pub(crate) fn start(
     let machine = ClientMachine {
         session: Session::new(endpoints.iter().map(endpoint), config, seed, Instant::ZERO)?,
         listeners: Default::default(),
+        copies: Default::default(),
         dial_timeout: None,
         challenge: None,
         are_credentials_due: false,

@@ -1,4 +1,5 @@
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use amqp_sansio::method::BasicDeliver;
@@ -31,13 +32,44 @@ impl Channel {
 /// channel has closed; the broker then delivers it again. For a no-ack consumer an ack does
 /// nothing, and any other verdict fails, since the broker has forgotten the message.
 ///
-/// Dropping a delivery leaves it unsettled until its channel closes, and so takes up one place of
-/// the consumer's prefetch.
-#[derive(Clone)]
+/// A delivery that is dropped stays unsettled until its channel closes, and so takes up one place of
+/// the consumer's prefetch. When such ones fill it, the consumer fails with
+/// [`Error::DroppedUnsettled`].
+///
+/// Given as the content of a publish, it leaves out what the broker added or would act on again, such
+/// as `user_id`, `expiration` and `x-death`. `&*delivery` is an exact copy.
 pub struct Delivery {
     inner: client::Delivery<'static>,
-    remaining: Option<u32>,
+    /// Meaningful only if it `is_fetched`. An `Option` would make every delivery a word longer.
+    remaining: u32,
+    is_fetched: bool,
     settler: Settler,
+    /// This copy has settled it, or has given out the tag with which that can be done.
+    is_seen_to: AtomicBool,
+    is_cloned: AtomicBool,
+}
+
+impl Clone for Delivery {
+    fn clone(&self) -> Self {
+        if let Settler::Channel(channel) = &self.settler {
+            self.is_cloned.store(true, Relaxed);
+            channel
+                .shared()
+                .with(|machine| machine.copies.entry(self.inner.tag).or_default().0 += 1);
+        }
+        let mut copy = Self::with(self.inner.clone(), self.remaining(), self.settler.clone());
+        copy.is_cloned = true.into();
+        copy
+    }
+}
+
+impl Drop for Delivery {
+    #[inline]
+    fn drop(&mut self) {
+        if !*self.is_seen_to.get_mut() || *self.is_cloned.get_mut() {
+            self.let_go();
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -66,7 +98,35 @@ impl Delivery {
         settler: Option<&Channel>,
     ) -> Self {
         let settler = settler.cloned().map_or(Settler::None, Settler::Channel);
-        Self { inner, remaining, settler }
+        Self::with(inner, remaining, settler)
+    }
+
+    #[inline]
+    fn with(inner: client::Delivery<'static>, remaining: Option<u32>, settler: Settler) -> Self {
+        let is_seen_to = (!inner.needs_ack).into();
+        let (is_fetched, remaining) = (remaining.is_some(), remaining.unwrap_or(0));
+        Self { inner, remaining, is_fetched, settler, is_seen_to, is_cloned: false.into() }
+    }
+
+    /// Tells the session if this was the last way to settle it.
+    fn let_go(&mut self) {
+        let mut is_seen_to = std::mem::replace(self.is_seen_to.get_mut(), true);
+        let is_cloned = std::mem::take(self.is_cloned.get_mut());
+        let Settler::Channel(channel) = &self.settler else { return };
+        if is_seen_to && !is_cloned {
+            return;
+        }
+        channel.shared().with(|machine| {
+            if let Some((others @ 1.., was_seen_to)) = machine.copies.get_mut(&self.inner.tag) {
+                *others -= 1;
+                *was_seen_to |= is_seen_to;
+                return;
+            }
+            is_seen_to |= machine.copies.remove(&self.inner.tag).is_some_and(|(_, seen)| seen);
+            if !is_seen_to {
+                machine.session.abandon_delivery(&self.inner);
+            }
+        });
     }
 
     /// Makes a delivery with no broker, to test a handler.
@@ -93,7 +153,7 @@ impl Delivery {
         let mut inner = client::Delivery::new(tag, Message::new(method, content)?);
         inner.redelivered = redelivered;
         let probe = SettlementProbe::default();
-        Ok((Self { inner, remaining: None, settler: Settler::Probe(probe.clone()) }, probe))
+        Ok((Self::with(inner, None, Settler::Probe(probe.clone())), probe))
     }
 
     /// Tells the broker that the message is dealt with.
@@ -130,6 +190,7 @@ impl Delivery {
     /// The tag by which [`Channel::settle`] can settle it after it is dropped.
     #[inline]
     pub fn tag(&self) -> DeliveryTag {
+        self.is_seen_to.store(true, Relaxed);
         self.inner.tag
     }
 
@@ -145,12 +206,13 @@ impl Delivery {
 
     /// If a get fetched it, how many more messages the queue had ready.
     pub fn remaining(&self) -> Option<u32> {
-        self.remaining
+        self.is_fetched.then_some(self.remaining)
     }
 
     /// The message alone, for instance to take its body without a copy.
-    pub fn into_message(self) -> Message<'static> {
-        self.inner.message
+    pub fn into_message(mut self) -> Message<'static> {
+        self.let_go();
+        std::mem::take(&mut self.inner.message)
     }
 }
 

@@ -29,7 +29,8 @@ impl Channel {
     /// ```
     ///
     /// With confirms or in a transaction, a message that sets no delivery mode is sent as persistent.
-    /// The broker acks a message that reaches no queue; to hear of that, use
+    /// On the default exchange, one that reaches no queue fails with [`Error::Returned`]. Other
+    /// exchanges may have no subscriber, so there that takes
     /// [`publish_mandatory`](Self::publish_mandatory). Cancel-safe: if the future is dropped or
     /// fails, nothing was sent.
     #[inline]
@@ -39,7 +40,7 @@ impl Channel {
         routing_key: impl AsRef<[u8]>,
         content: impl Into<Content<'c>>,
     ) -> impl Future<Output = Result<Confirmation>> {
-        self.publishing(
+        self.publishing::<false, _, _>(
             (exchange, routing_key),
             |to| BasicPublish::new(&to.0, &to.1),
             content.into(),
@@ -56,31 +57,35 @@ impl Channel {
         content: impl Into<Content<'c>>,
     ) -> impl Future<Output = Result<Confirmation>> {
         let route = (exchange, routing_key);
-        self.publishing(route, |to| BasicPublish::new(&to.0, &to.1).mandatory(true), content.into())
+        self.publishing::<true, _, _>(
+            route,
+            |to| BasicPublish::new(&to.0, &to.1).mandatory(true),
+            content.into(),
+        )
     }
 
-    /// Like [`publish`](Self::publish), with the method given whole. Cancel-safe.
+    /// Like [`publish`](Self::publish), but the method goes exactly as it is given. Cancel-safe.
     #[inline]
     pub fn publish_with<'c>(
         &self,
         method: &BasicPublish<'_>,
         content: impl Into<Content<'c>>,
     ) -> impl Future<Output = Result<Confirmation>> {
-        self.publishing(method, |method| BasicPublish::clone(method), content.into())
+        self.publishing::<true, _, _>(method, |method| BasicPublish::clone(method), content.into())
     }
 
     #[inline(always)]
-    fn publishing<'c, R, M: Fn(&R) -> BasicPublish<'_>>(
+    fn publishing<'c, const IS_EXACT: bool, R, M: Fn(&R) -> BasicPublish<'_>>(
         &self,
         route: R,
         method: M,
         content: Content<'c>,
-    ) -> Publishing<'_, 'c, R, M> {
+    ) -> Publishing<'_, 'c, IS_EXACT, R, M> {
         let content = guard_body(content);
         Publishing { channel: self, route: Some(route), method, content, ticket: Ticket::default() }
     }
 
-    fn poll_publish(
+    fn poll_publish<const IS_EXACT: bool>(
         &self,
         cx: &mut Context<'_>,
         ticket: &mut Ticket,
@@ -93,7 +98,10 @@ impl Channel {
             self.connection().call_timeout(),
             #[inline(always)]
             |machine| {
-                let publish = machine.session.publish(self.id(), method, content)?;
+                let publish = match IS_EXACT {
+                    true => machine.session.publish_exactly(self.id(), method, content)?,
+                    false => machine.session.publish(self.id(), method, content)?,
+                };
                 Ok(publish.and_then(|publish| NonZeroU64::new(publish.number)))
             },
         )
@@ -110,7 +118,8 @@ impl Channel {
         let own = content.as_properties().into_owned();
         let properties =
             asked.correlation_id().into_iter().fold(own, Properties::with_correlation_id);
-        self.publish("", reply_to, content.properties(properties)).await
+        // A caller that has gone, with its reply queue, is no failure of the service.
+        self.publish_with(&BasicPublish::new("", &reply_to), content.properties(properties)).await
     }
 
     /// Waits until every publish so far has its outcome. It fails with
@@ -123,7 +132,7 @@ impl Channel {
 }
 
 /// Written by hand, since each `async fn` would copy its state for every message.
-struct Publishing<'a, 'c, R, M> {
+struct Publishing<'a, 'c, const IS_EXACT: bool, R, M> {
     channel: &'a Channel,
     /// Taken when it is done.
     route: Option<R>,
@@ -132,16 +141,18 @@ struct Publishing<'a, 'c, R, M> {
     ticket: Ticket,
 }
 
-impl<R, M> Unpin for Publishing<'_, '_, R, M> {}
+impl<const IS_EXACT: bool, R, M> Unpin for Publishing<'_, '_, IS_EXACT, R, M> {}
 
-impl<R, M: Fn(&R) -> BasicPublish<'_>> Future for Publishing<'_, '_, R, M> {
+impl<const IS_EXACT: bool, R, M: Fn(&R) -> BasicPublish<'_>> Future
+    for Publishing<'_, '_, IS_EXACT, R, M>
+{
     type Output = Result<Confirmation>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { channel, route, method, content, ticket } = self.get_mut();
         let method = method(route.as_ref().expect("a publish was polled after it had completed"));
-        let published = ready!(channel.poll_publish(cx, ticket, &method, content));
+        let published = ready!(channel.poll_publish::<IS_EXACT>(cx, ticket, &method, content));
         drop(method);
         *route = None;
         Poll::Ready(match published {
@@ -154,7 +165,7 @@ impl<R, M: Fn(&R) -> BasicPublish<'_>> Future for Publishing<'_, '_, R, M> {
     }
 }
 
-impl<R, M> Drop for Publishing<'_, '_, R, M> {
+impl<const IS_EXACT: bool, R, M> Drop for Publishing<'_, '_, IS_EXACT, R, M> {
     #[inline]
     fn drop(&mut self) {
         self.channel.shared().leave(&mut self.ticket);
@@ -166,8 +177,8 @@ impl<R, M> Drop for Publishing<'_, '_, R, M> {
 /// It gives `Ok` for the broker's ack, or else [`Error::Nacked`], [`Error::Returned`] or
 /// [`Error::Unconfirmed`]. On a channel without confirms it gives `Ok` at once.
 ///
-/// If it is dropped, a failure is reported by [`Channel::wait_for_confirms`] or by a `close`
-/// instead. Cancel-safe.
+/// If it is dropped, a failure is logged and is an event at once, and [`Channel::wait_for_confirms`]
+/// or a `close` reports it too. Cancel-safe.
 pub struct Confirmation {
     pub(crate) pending: Option<(Channel, u64)>,
     ticket: Ticket,

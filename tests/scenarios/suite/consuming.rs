@@ -84,8 +84,9 @@ pub async fn a_consumer_has_a_finite_prefetch_by_default(target: Target) {
     let (_, channel, queue) = start(&target).await;
     fill(&channel, &queue, 0..300).await;
     let mut consumer = ok!(channel.consume(&queue));
+    let mut held = Vec::new();
     for _ in 0..256 {
-        receive(&mut consumer).await;
+        held.push(receive(&mut consumer).await);
     }
     assert_idle(&mut consumer).await;
     expect_counts(&channel, &queue, 44, 1).await;

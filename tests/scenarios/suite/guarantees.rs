@@ -94,7 +94,7 @@ pub async fn a_publisher_without_confirms_is_told_once_at_its_next_call(target: 
     let mut channels = Vec::new();
     for _ in 0..5 {
         let channel = ok!(client.connection.open_channel_without_confirms());
-        ok!(channel.publish("", "nowhere", "at risk"));
+        ok!(channel.publish("amq.direct", "nowhere", "at risk"));
         channels.push(channel);
     }
     let idle = ok!(client.connection.open_channel_without_confirms());

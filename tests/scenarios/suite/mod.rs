@@ -27,6 +27,7 @@ mod recovery;
 pub mod restoring;
 pub mod rpc;
 pub mod sharing;
+pub mod silence;
 pub mod tls;
 pub mod topology;
 

@@ -97,7 +97,7 @@ pub async fn only_the_unroutable_mandatory_publishes_are_returned(target: Target
         confirmations.push(match number % 3 {
             0 => ok!(channel.publish_mandatory("", &queue, body)),
             1 => ok!(channel.publish_mandatory("", "nowhere", body)),
-            _ => ok!(channel.publish("", "nowhere", body)),
+            _ => ok!(channel.publish("amq.direct", "nowhere", body)),
         });
     }
     for (number, confirmation) in confirmations.into_iter().enumerate() {

@@ -70,11 +70,14 @@ pub async fn next_event(events: &mut Events) -> ConnectionEvent {
     ok!(events.recv_timeout(PATIENCE)).expect("the connection has ended")
 }
 
-/// The cause of the loss, which must be the next event.
+/// The cause of the loss, which must be the connection's next event. Its channels' may come first.
 pub async fn lost(events: &mut Events) -> Error {
-    match next_event(events).await {
-        ConnectionEvent::Lost(cause) => cause,
-        other => panic!("{other:?} came in place of Lost"),
+    loop {
+        match next_event(events).await {
+            ConnectionEvent::Lost(cause) => return cause,
+            ConnectionEvent::PublishesFailed { .. } | ConnectionEvent::ChannelClosed { .. } => {}
+            other => panic!("{other:?} came in place of Lost"),
+        }
     }
 }
 
