@@ -119,7 +119,7 @@ impl Channel {
         let properties =
             asked.correlation_id().into_iter().fold(own, Properties::with_correlation_id);
         // A caller that has gone, with its reply queue, is no failure of the service.
-        self.publish_with(&BasicPublish::new("", &reply_to), content.properties(properties)).await
+        self.publish_with(&BasicPublish::new("", reply_to), content.properties(properties)).await
     }
 
     /// Waits until every publish so far has its outcome. It fails with
