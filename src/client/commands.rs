@@ -59,7 +59,8 @@ impl Client {
     /// Sends a method with no regard for its reply: a no-wait request, an ack or nack with
     /// `multiple`, or anything that [`request`](Self::request) takes.
     ///
-    /// If the server refuses a no-wait request, it closes the channel.
+    /// If the server refuses a no-wait request, it closes the channel. A `multiple` covers only
+    /// the deliveries that have arrived, even if a lower tag is still on its way.
     pub fn send<'m>(
         &mut self,
         channel: ChannelId,
@@ -67,6 +68,7 @@ impl Client {
     ) -> Result<(), Error> {
         let method = method.into();
         match Verdict::from_method(&method) {
+            Some((verdict, tag, true)) if self.send_across_gap(channel, verdict, tag)? => Ok(()),
             Some((Verdict::Ack, delivery_tag, multiple)) => {
                 self.send_ack(channel, BasicAck { delivery_tag, multiple })
             }
@@ -245,12 +247,26 @@ impl Client {
             return Ok(());
         };
         ack.delivery_tag = tag;
-        let settled_below = match ledger.may_fold_acks() {
-            true => ledger.unsettled.first().unwrap_or(u64::MAX),
-            false => 0,
-        };
-        channel.send_queue.send_ack(outbox, ack, settled_below);
+        channel.send_queue.send_ack(outbox, ack, ledger.fold_limit());
         Ok(())
+    }
+
+    /// Sends a `multiple` settlement as single ones if it reaches across a gap in the tags, and
+    /// tells whether it did.
+    fn send_across_gap(
+        &mut self,
+        channel: ChannelId,
+        verdict: Verdict,
+        tag: u64,
+    ) -> Result<bool, Error> {
+        let Sender { channel, outbox, .. } = self.sender(channel)?;
+        let size = outbox.measure_method(&verdict.to_method(tag, false))?;
+        let tag = tag_on_wire(tag, channel.own.tag_base)?;
+        let Some(runs) = channel.ledger.settle_across_gap(tag) else { return Ok(false) };
+        for tag in runs.into_iter().flatten() {
+            channel.send_queue.send(outbox, Turn::Any, &verdict.to_method(tag, false), size);
+        }
+        Ok(true)
     }
 
     fn send_refusal(

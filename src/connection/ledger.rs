@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
 use super::consumers::Consumers;
+use super::gaps::Gaps;
 use super::requests::{Details, Pending, Requests, Successor};
 use super::tag_set::TagSet;
 use crate::wire::{Method, MethodKind};
@@ -36,6 +37,7 @@ pub(crate) struct Ledger {
     pub(crate) last_publish: u64,
     pub(crate) unsettled: TagSet,
     pub(crate) last_delivery: u64,
+    gaps: Gaps,
     /// What a rollback makes unsettled again.
     settled_in_transaction: Vec<RangeInclusive<u64>>,
     /// The sides may disagree on what is unsettled, so a `multiple` ack might cover too much.
@@ -197,12 +199,44 @@ impl Ledger {
             Limit::Outstanding.admit(self.unsettled.len(), limits.max_outstanding)?;
             self.unsettled.insert(tag);
         }
-        if tag > self.last_delivery {
+        if tag.checked_sub(1) == Some(self.last_delivery) {
             self.last_delivery = tag;
         } else {
-            self.in_doubt = true;
+            self.deliver_out_of_order(tag);
         }
         Ok(())
+    }
+
+    #[cold]
+    fn deliver_out_of_order(&mut self, tag: u64) {
+        if tag > self.last_delivery {
+            self.gaps.open(self.last_delivery + 1..tag);
+            self.last_delivery = tag;
+        } else if !self.gaps.fill(tag) {
+            self.in_doubt = true;
+        }
+    }
+
+    /// The lowest tag that the server may have given out, and whose message is not all here. No
+    /// `multiple` may reach it.
+    #[inline]
+    fn first_unseen(&self) -> u64 {
+        let skipped = self.gaps.first().unwrap_or(u64::MAX);
+        match self.arriving {
+            Some(Entry::Delivery(tag)) => skipped.min(tag),
+            _ => skipped,
+        }
+    }
+
+    /// Enters a `multiple` settlement if it would also cover a delivery that is still on its way,
+    /// and gives the tags to send one by one in its place.
+    pub(crate) fn settle_across_gap(&mut self, tag: u64) -> Option<Vec<RangeInclusive<u64>>> {
+        let last = if tag == 0 { self.unsettled.last()? } else { tag };
+        if last <= self.first_unseen() {
+            return None;
+        }
+        let mut runs = Vec::new();
+        self.settle(last, true, |run| runs.push(run)).ok().map(|()| runs)
     }
 
     /// Enters an ack, nack or reject, and gives `each` the runs of tags that it settles.
@@ -261,10 +295,13 @@ impl Ledger {
         tag.map(|tag| self.settle(tag, multiple, drop).map(|()| tag)).transpose()
     }
 
-    /// Whether acks may be merged into a `multiple` one.
+    /// Acks of the tags below this may be merged into a `multiple` one.
     #[inline]
-    pub(crate) fn may_fold_acks(&self) -> bool {
-        self.mode != ChannelMode::Transactional && !self.in_doubt
+    pub(crate) fn fold_limit(&self) -> u64 {
+        if self.mode == ChannelMode::Transactional || self.in_doubt {
+            return 0;
+        }
+        self.unsettled.first().unwrap_or(u64::MAX).min(self.first_unseen())
     }
 
     /// Enters a publish, and gives its number in confirm mode.

@@ -7,6 +7,7 @@ pub(crate) mod command;
 mod consumers;
 mod content;
 mod framer;
+mod gaps;
 mod ids;
 pub(crate) mod ledger;
 mod limits;

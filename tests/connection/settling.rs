@@ -127,7 +127,7 @@ fn acks_are_not_folded_in_a_transaction() {
 }
 
 #[test]
-fn acks_are_not_folded_once_tags_have_come_out_of_order() {
+fn acks_are_not_folded_while_the_first_tag_has_yet_to_come() {
     let (mut client, _) = client();
     let tags = [3, 2].map(|number| client.delivery("c", number).tag);
     ack_all(&mut client, &tags);
@@ -228,4 +228,72 @@ fn a_get_that_a_recover_follows_needs_no_ack() {
         client.feed(script().message(1, BasicGetOk::default().delivery_tag(1), "m")).event();
     must_match!(event, ClientEvent::Fetched { delivery, .. } if !delivery.needs_ack);
     assert_eq!(client.unsettled(channel), 0);
+}
+
+#[test]
+fn acks_are_not_folded_over_a_tag_that_has_yet_to_come() {
+    let (mut client, _) = client();
+    let tags = [1, 3, 4, 5].map(|number| client.delivery("c", number).tag);
+    ack_all(&mut client, &tags);
+    assert_eq!(client.methods(), [1, 3, 4, 5].map(|tag| ack(tag, false)));
+}
+
+#[test]
+fn folding_resumes_once_every_skipped_tag_has_come() {
+    let (mut client, _) = client();
+    let tags = [5, 3, 1, 4].map(|number| client.delivery("c", number).tag);
+    ack_all(&mut client, &tags);
+    assert_eq!(client.methods(), [5, 3, 1, 4].map(|tag| ack(tag, false)));
+    let tags = [2, 6, 7].map(|number| client.delivery("c", number).tag);
+    ack_all(&mut client, &tags);
+    assert_eq!(client.methods(), [ack(7, true)]);
+}
+
+#[test]
+fn acks_are_not_folded_over_a_late_tag_whose_body_is_still_arriving() {
+    let limits = Limits::new().stream_bodies_over(Some(4));
+    let (mut client, _) = client_with(ClientConfig::new().limits(limits));
+    let tags = [1, 3].map(|number| client.delivery("c", number).tag);
+    client.feed(script().method(1, deliver("c", 2)).header(1, 100));
+    ack_all(&mut client, &tags);
+    assert_eq!(client.methods(), [ack(1, false), ack(3, false)]);
+}
+
+#[test]
+fn gets_and_no_ack_deliveries_leave_no_gap() {
+    let (mut client, channel) = client();
+    client.start_consumer(channel, consume("free").no_ack(true));
+    let first = client.delivery("c", 1).tag;
+    client.delivery("free", 2);
+    client.request(channel, BasicGet::new("q").no_ack(true)).unwrap();
+    client.feed(script().message(1, BasicGetOk::new("", "q").delivery_tag(3), "m")).forget();
+    let last = client.delivery("c", 4).tag;
+    ack_all(&mut client, &[first, last]);
+    assert_eq!(client.methods(), [ack(4, true)]);
+}
+
+#[test]
+fn a_multiple_of_the_callers_own_spares_a_tag_that_has_yet_to_come() {
+    for (settle, last) in [(ack as fn(_, _) -> _, 4), (ack, 0), (nack, 4), (nack, 0)] {
+        let (mut client, channel) = client();
+        for number in [1, 3, 4] {
+            client.delivery("c", number);
+        }
+        client.send(channel, settle(last, true)).unwrap();
+        assert_eq!(client.methods(), [1, 3, 4].map(|tag| settle(tag, false)));
+        client.delivery("c", 2);
+        client.send(channel, settle(2, true)).unwrap();
+        assert_eq!(client.methods(), [settle(2, true)]);
+    }
+}
+
+#[test]
+fn no_ack_is_folded_over_any_of_very_many_gaps() {
+    let (mut client, _) = client();
+    let evens = (1..=1000).map(|half| 2 * half);
+    let odds = (0..999).map(|half| 2 * half + 1);
+    let tags = Vec::from_iter(evens.chain(odds).map(|number| client.delivery("c", number).tag));
+    ack_all(&mut client, &tags);
+    let covers_1999 = |method: &Method<'_>| *method == ack(2000, true);
+    assert!(!client.methods().iter().any(covers_1999));
 }
