@@ -110,6 +110,7 @@ impl Rules for ClientRole {
             method => {
                 let request = channel.ledger.reply(&method)?;
                 match request.kind {
+                    MethodKind::ChannelOpen => channel.follows_another = false,
                     MethodKind::BasicRecover => channel.own.recovering -= 1,
                     MethodKind::ConfirmSelect => channel.own.returns.strays_possible = false,
                     _ => {}

@@ -20,6 +20,9 @@ pub(crate) struct Channel<S> {
     pub(crate) paused: bool,
     /// The application has been told that the channel has ended.
     pub(super) announced: bool,
+    /// The number has been used before, and open-ok has yet to come. Until it does, what a client
+    /// reads is the earlier channel's.
+    pub(crate) follows_another: bool,
     pub(crate) own: S,
 }
 
@@ -71,6 +74,7 @@ impl<S: Default> Channels<S> {
     pub(crate) fn open_as(&mut self, id: ChannelId) {
         let (number, index) = (id.number(), usize::from(id.number()));
         self.numbers.resize_with(self.numbers.len().max(index + 1), || NumberState::Unused);
+        let follows_another = matches!(self.numbers[index], NumberState::Closed(..));
         self.numbers[index] = NumberState::Live(Box::new(Channel {
             id,
             phase: Phase::Open,
@@ -79,6 +83,7 @@ impl<S: Default> Channels<S> {
             assembly: None,
             paused: false,
             announced: false,
+            follows_another,
             own: S::default(),
         }));
         self.live += 1;
@@ -95,6 +100,15 @@ impl<S: Default> Channels<S> {
         match self.numbers.get_mut(usize::from(number)) {
             Some(NumberState::Live(channel)) => Some(channel),
             _ => None,
+        }
+    }
+
+    /// Whether the number's last channel has closed, and no later one has had its open-ok.
+    pub(super) fn is_between_channels(&self, number: u16) -> bool {
+        match self.numbers.get(usize::from(number)) {
+            Some(NumberState::Live(channel)) => channel.follows_another,
+            Some(NumberState::Closed(..)) => true,
+            Some(NumberState::Unused) | None => false,
         }
     }
 

@@ -59,6 +59,7 @@ impl<R: Role> Connection<R> {
             && let Some(channel) = self.channels.by_number(whole.channel)
             && channel.phase.is_listening()
             && channel.assembly.is_none()
+            && !(R::SIDE == Side::Client && channel.follows_another)
         {
             *input = whole.rest;
             match self.role.on_message(channel, whole.envelope, &whole.message, &self.limits) {
@@ -147,6 +148,7 @@ impl<R: Role> Connection<R> {
             (FrameKind::Heartbeat, _) | (_, 0) => return Err(Fault::UnexpectedFrame(kind)),
             _ if self.stage < Stage::Open => return Err(Fault::NotOpenYet),
             (FrameKind::Method, _) => return Ok(Handling::Collect),
+            _ if self.is_late(head.channel) => return Ok(Handling::Skip),
             _ => {}
         }
         let channel = self.channels.by_number(head.channel);
@@ -287,14 +289,23 @@ impl<R: Role> Connection<R> {
         }
     }
 
+    /// Whether a frame is for a channel that has closed. LavinMQ goes on delivering and confirming
+    /// after its close, until it has read the close-ok.
+    fn is_late(&self, number: u16) -> bool {
+        R::SIDE == Side::Client && self.channels.is_between_channels(number)
+    }
+
     /// Whoever has sent a close reads nothing more there but close and close-ok.
     fn is_discarded(&mut self, channel: u16, id: MethodId) -> bool {
         use MethodKind::{ChannelClose, ChannelCloseOk, ConnectionClose, ConnectionCloseOk};
         if !self.phase.is_listening() {
             return channel != 0 || (id != ConnectionClose.id() && id != ConnectionCloseOk.id());
         }
-        let is_closing = self.channels.by_number(channel).is_some_and(|c| !c.phase.is_listening());
-        is_closing && id != ChannelClose.id() && id != ChannelCloseOk.id()
+        let is_late = self.is_late(channel);
+        let Some(channel) = self.channels.by_number(channel) else { return is_late };
+        let is_unwanted =
+            !channel.phase.is_listening() || (is_late && id != MethodKind::ChannelOpenOk.id());
+        is_unwanted && id != ChannelClose.id() && id != ChannelCloseOk.id()
     }
 
     /// Checks that the peer may send this method on this channel.

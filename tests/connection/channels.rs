@@ -243,3 +243,57 @@ fn with_legacy_features_the_client_pauses_deliveries() {
     server.grant(ChannelFlow { active: true });
     assert_eq!(server.deliver(served, deliver("c", 0), "m").unwrap().number, 1);
 }
+
+/// What a server may still send on channel 1 before it reads our close-ok.
+fn stragglers() -> Script {
+    let messages = script().message(1, deliver("c", 9), "m").message(1, deliver("c", 10), "");
+    let returned = messages.message(1, BasicReturn::no_route("", "q"), "m");
+    returned.method(1, ack(1, false)).method(1, cancel("c")).method(1, BasicQosOk {})
+}
+
+#[test]
+fn what_follows_the_servers_close_of_a_channel_is_discarded() {
+    for size in [usize::MAX, 1] {
+        let (mut client, _) = client();
+        client.hear(1, channel_close(406)).forget();
+        for piece in stragglers().method(1, channel_close(406)).0.chunks(size) {
+            client.feed(piece);
+        }
+        assert!(client.events().is_empty() && client.is_open() && !client.has_output());
+    }
+}
+
+#[test]
+fn the_rest_of_a_message_that_the_servers_close_interrupts_is_discarded() {
+    let (mut client, _) = client();
+    client.feed(script().method(1, deliver("c", 1)).header(1, 2).body(1, "a"));
+    client.hear(1, channel_close(406)).forget().feed(script().body(1, "b"));
+    assert!(client.events().is_empty() && client.is_open());
+}
+
+#[test]
+fn a_channel_that_reuses_a_number_gets_nothing_that_was_meant_for_the_last() {
+    let late = stragglers().0;
+    // The number is taken again at every point of what is still coming.
+    for split in 0..=late.len() {
+        let (mut client, _) = client();
+        client.hear(1, channel_close(406)).forget().feed(&late[..split]);
+        let next = client.open_channel().unwrap();
+        assert_eq!(next.number(), 1);
+        let event = client.feed(&late[split..]).hear(1, ChannelOpenOk::default()).event();
+        assert_eq!(
+            (event, client.said()),
+            (ClientEvent::ChannelOpened(next), "channel.open".into())
+        );
+        assert_eq!(client.delivery("c", 1).tag.channel, next);
+    }
+}
+
+#[test]
+fn the_server_can_refuse_to_open_a_number_again() {
+    let (mut client, _) = client();
+    client.hear(1, channel_close(406)).forget();
+    let next = client.open_channel().unwrap();
+    must_match!(client.hear(1, channel_close(403)).event(),
+        ClientEvent::ChannelClosed { channel, .. } if channel == next);
+}
