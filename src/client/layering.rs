@@ -63,6 +63,11 @@ impl Client {
         self.channels.get(channel).is_ok_and(|channel| !channel.ledger.requests.is_empty())
     }
 
+    /// Whether a consume or a cancel with this tag awaits its reply.
+    pub(crate) fn is_consumer_changing(&self, channel: ChannelId, tag: &[u8]) -> bool {
+        self.channels.get(channel).is_ok_and(|channel| channel.ledger.is_consumer_changing(tag))
+    }
+
     /// The fast path of [`receive`](Self::receive): the next event, if it is a message that lies
     /// whole at the front of `input`. After `None`, call `receive`.
     #[inline(always)]

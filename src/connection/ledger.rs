@@ -133,11 +133,16 @@ impl Ledger {
     /// Enters a server's cancel, which is for the consumer that it has accepted, and not for one
     /// that is waiting to reuse the tag.
     pub(crate) fn revoke_consumer(&mut self, tag: &[u8]) {
-        if self.requests.has_consume(tag) || self.requests.has_cancel(tag) {
+        if self.is_consumer_changing(tag) {
             self.consumers.stop(tag);
         } else {
             self.consumers.abort(tag);
         }
+    }
+
+    /// Whether a consume or a cancel with this tag awaits its reply.
+    pub(crate) fn is_consumer_changing(&self, tag: &[u8]) -> bool {
+        self.requests.has_consume(tag) || self.requests.has_cancel(tag)
     }
 
     /// Until recover-ok, whatever is delivered is taken back with the rest.

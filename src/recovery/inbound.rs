@@ -3,7 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
-use super::record::{Asked, Pending, holds_unanswered};
+use super::record::{Asked, Consumer, Pending, holds_unanswered};
+use super::restore::RestoreStep;
 use super::{ChannelSettings, Event, Phase, RecoveringClient};
 use crate::client::{self, Confirmation, Outcome};
 use crate::method::*;
@@ -161,20 +162,34 @@ impl RecoveringClient {
                     publish.number = record.publish_number(publish.number);
                 }
             }
-            // The broker cancels a consumer when its queue is deleted, so the queue is forgotten.
-            // If the application deleted it, it is forgotten already, and its name may be a new
-            // queue's.
             client::Event::Cancelled { channel, consumer_tag } => {
-                let record = self.records.get_mut(*channel)?;
-                if let Some(consumer) = record.consumers.remove(&consumer_tag[..])
-                    && self.topology.has_consumer(*channel, &consumer.consume)
-                {
-                    self.topology.delete_queue(&consumer.consume.queue);
-                }
+                self.records.get(*channel)?;
+                self.on_cancelled(*channel, consumer_tag);
             }
             _ => {}
         }
         Some(Event::Client(event))
+    }
+
+    /// The broker cancels a consumer when its queue is deleted, but also when a node fails or a
+    /// delivery goes unsettled for too long.
+    fn on_cancelled(&mut self, channel: ChannelId, tag: &[u8]) {
+        // After a timeout RabbitMQ 4.3 keeps the consumer, and starts it again. If the application
+        // has cancelled it already, another cancel could only hit a new one with the same tag.
+        if !self.client.is_consumer_changing(channel, tag) {
+            self.ask(channel, BasicCancel::new(tag).into());
+        }
+        let consumer = self.records.get_mut(channel).and_then(|r| r.consumers.remove(tag));
+        // If the application has deleted the queue, its name may be a new queue's.
+        if let Some(Consumer { consume, .. }) = consumer
+            && self.topology.has_consumer(channel, &consume)
+        {
+            self.topology.remove_consumer(channel, &consume, self.now);
+            if self.topology.doubt(&consume.queue) {
+                let steps = [RestoreStep::Probe(consume.queue), RestoreStep::CloseScratch];
+                self.restoration.steps.extend(steps);
+            }
+        }
     }
 
     /// Records a request that has succeeded, and tells whether it was the application's.

@@ -42,6 +42,11 @@ impl RecoveringClient {
         let is_locked = may_wait && reason.code == ReplyCode::RESOURCE_LOCKED;
         match step {
             RestoreStep::CloseScratch => {}
+            RestoreStep::Probe(_)
+                if reason.code == ReplyCode::NOT_FOUND && !is_queue_down(reason) =>
+            {
+                self.topology.delete_probed_queue()
+            }
             RestoreStep::Queue(key) if is_locked || is_down => {
                 _ = self.restoration.locked.insert(key)
             }
@@ -181,7 +186,9 @@ impl RecoveringClient {
                 }
                 return;
             }
-            RestoreStep::CloseScratch | RestoreStep::AwaitChannels => return,
+            RestoreStep::Probe(_) | RestoreStep::CloseScratch | RestoreStep::AwaitChannels => {
+                return;
+            }
         };
         self.emit(Event::NotRestored { entity, cause });
     }

@@ -17,6 +17,8 @@ pub(super) enum RestoreStep {
     Exchange(Name),
     Queue(Name),
     Binding(Binding),
+    /// Asks whether a queue whose consumer the broker has cancelled still exists.
+    Probe(Name),
     CloseScratch,
     Channel(ChannelId),
     Consumer(ChannelId, Name),
@@ -81,6 +83,7 @@ impl RecoveringClient {
     pub(super) fn begin_restoration(&mut self) {
         self.phase = Phase::Restoring;
         self.topology.forget_expired(self.now);
+        self.topology.drop_doubts();
         let (topology, channels) = (&self.topology, self.records.ids());
         let mut steps =
             VecDeque::from_iter(topology.exchanges.keys().cloned().map(RestoreStep::Exchange));
@@ -114,7 +117,7 @@ impl RecoveringClient {
         steps.extend(
             self.records.ids().into_iter().flat_map(|channel| self.consumer_steps(channel)),
         );
-        self.restoration.steps = steps;
+        self.restoration.steps.extend(steps);
     }
 
     /// Takes steps until one must wait for the server.
@@ -166,7 +169,7 @@ impl RecoveringClient {
         &mut self,
         step: &RestoreStep,
     ) -> Result<Option<(ChannelId, Option<RequestId>)>, Error> {
-        let (topology, restoration) = (&self.topology, &mut self.restoration);
+        let (topology, restoration) = (&mut self.topology, &mut self.restoration);
         let request = match step {
             RestoreStep::Exchange(name) => {
                 topology.exchanges.get(name).map(|declare| declare.clone().into())
@@ -186,6 +189,7 @@ impl RecoveringClient {
                 (topology.bindings.contains(binding) && !is_locked)
                     .then(|| topology.rebind(binding))
             }
+            RestoreStep::Probe(key) => topology.begin_probe(key).map(Method::from),
             // The scratch channel's number may be one that an application's channel needs back.
             RestoreStep::CloseScratch => {
                 return restoration

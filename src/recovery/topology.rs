@@ -62,6 +62,10 @@ pub(super) struct Topology {
     /// The channel and the tag of each consumer, by its queue.
     consumers: BTreeMap<Name, BTreeSet<(ChannelId, Name)>>,
     queues_after_sweep: usize,
+    /// The queues that may have been deleted, and have yet to be asked about.
+    doubted: BTreeSet<Name>,
+    /// The queue that was last asked about, unless it has been declared since.
+    probed: Option<Name>,
 }
 
 impl Topology {
@@ -119,6 +123,8 @@ impl Topology {
         declare: QueueDeclare<'static>,
         now: Instant,
     ) {
+        // A probe on another channel may have come just before this declaration.
+        self.probed.take_if(|probed| *probed == key);
         match self.queues.get_mut(&key) {
             Some(queue) if declare.passive || declare.no_wait || queue.declare.queue.is_empty() => {
                 queue.last_used = now
@@ -138,6 +144,34 @@ impl Topology {
                 }
             }
         }
+    }
+
+    /// Notes that a queue may have been deleted, and tells whether that calls for a new probe.
+    pub(super) fn doubt(&mut self, key: &Name) -> bool {
+        self.knows_queue(key) && self.doubted.insert(key.clone())
+    }
+
+    pub(super) fn drop_doubts(&mut self) {
+        self.doubted.clear();
+    }
+
+    /// The request that tells whether a queue exists, if that still matters.
+    pub(super) fn begin_probe(&mut self, key: &Name) -> Option<QueueDeclare<'static>> {
+        self.doubted.remove(key);
+        self.probed = self.knows_queue(key).then(|| key.clone());
+        let name = self.current_name(self.probed.as_ref()?);
+        Some(QueueDeclare::new(name.clone()).passive(true))
+    }
+
+    /// Forgets the queue that a probe has not found.
+    pub(super) fn delete_probed_queue(&mut self) {
+        if let Some(key) = self.probed.take() {
+            self.delete_queue(&key);
+        }
+    }
+
+    fn knows_queue(&self, key: &Name) -> bool {
+        self.queues.contains_key(key) || !self.bindings_to(Target::Queue, key).is_empty()
     }
 
     /// Forgets the queues that have gone unused here for as long as their `x-expires`.

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod cancels;
 mod consuming;
 mod credentials;
 mod dialling;

@@ -176,6 +176,7 @@ fn an_auto_delete_exchange_goes_with_its_last_binding() {
 fn a_queue_that_somebody_else_deletes_under_its_consumer_is_forgotten() {
     let (mut world, channel) = start_with(Script::new(), Policy::new());
     world.subscribe(channel, QueueDeclare::new("q"));
+    world.peer.refuse(ReplyCode::NOT_FOUND, |method| method.kind() == MethodKind::QueueDeclare);
     // The first channel has the same id on both sides.
     world.peer.server.cancel(channel, "q").unwrap();
     assert!(matches!(world.settle()[..], [Event::Client(ClientEvent::Cancelled { .. })]));

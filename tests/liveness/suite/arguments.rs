@@ -138,8 +138,14 @@ async fn on_a_server(act: Act) {
     if act == Act::Panic {
         ok!(server.accept(first));
     }
-    let (second, _) = next_request(&server).await;
-    ok!(server.accept(second));
+    // The client answers a cancel with one of its own, ahead of its second declaration.
+    loop {
+        let (id, method) = next_request(&server).await;
+        ok!(server.accept(id));
+        if method.kind() == MethodKind::QueueDeclare {
+            break;
+        }
+    }
     join(client).await;
 }
 
