@@ -19,7 +19,14 @@ pub fn tables(data: &[u8]) -> Result<()> {
     }
     if let Ok(properties) = PropertiesRef::decode(data) {
         assert_eq!(properties.as_bytes(), data);
-        check(properties.into_owned(), &edits)?;
+        if properties.headers_error().is_none() {
+            check(properties.into_owned(), &edits)?;
+        } else {
+            assert_eq!(properties.headers(), None);
+            let edited = properties.into_owned().without_header("k").with_header("k", 1);
+            assert!(edited.view().check().is_err() || edited.header("k") == Some(Value::I32(1)));
+            assert_one_line(format_args!("{properties:?} {:?}", properties.header("")));
+        }
     }
     check(Unstructured::new(data).arbitrary()?, &edits)
 }

@@ -36,8 +36,7 @@ pub(super) struct Fingerprinter {
 impl Fingerprinter {
     pub(super) fn new(exchange: &[u8], routing_key: &[u8], properties: PropertiesRef<'_>) -> Self {
         // RabbitMQ 4 sorts headers and rewrites tags, and every version removes BCC.
-        let headers =
-            properties.headers().unwrap_or_default().iter().filter(|(key, _)| *key != "BCC");
+        let headers = properties.unchecked_headers().iter().filter(|(key, _)| *key != "BCC");
         let headers = headers.fold(0u64, |sum, (key, value)| {
             let scalar = (Value::as_i64(value), value.as_bool(), value.as_bytes());
             sum.wrapping_add(FxBuildHasher.hash_one((key, scalar)))

@@ -174,6 +174,11 @@ impl Message<'_> {
         self.properties().header(key)
     }
 
+    /// Why its headers cannot be read, if they cannot. See [`PropertiesRef::headers_error`].
+    pub fn headers_error(&self) -> Option<DecodeError> {
+        self.properties().headers_error()
+    }
+
     /// Its body.
     #[inline]
     pub fn body(&self) -> &[u8] {

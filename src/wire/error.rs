@@ -67,4 +67,8 @@ pub enum TableError {
     /// Tables and arrays nest deeper than [`MAX_TABLE_DEPTH`].
     #[error("tables nest deeper than {MAX_TABLE_DEPTH}")]
     TooDeep,
+    /// An entry was to be added to received headers that are malformed or have an unknown field
+    /// type.
+    #[error("the other headers are unreadable, so none can be added")]
+    Unreadable,
 }

@@ -1,7 +1,7 @@
 //! The bytes of AMQP 0-9-1: frames, methods, properties and field tables, with no connection state.
 //!
-//! Decoding borrows from the input. Tables and properties are checked once and keep their bytes, so
-//! they are read lazily and forwarded exactly.
+//! Decoding borrows from the input. Tables and properties keep their bytes, so they are read lazily
+//! and forwarded exactly.
 //!
 //! ```
 //! use amqp_sansio::method::QueueDeclare;

@@ -64,7 +64,7 @@ macro_rules! properties {
             $(#[$doc])*
             #[inline]
             pub fn $get(self) -> Option<properties!(@type $kind 'a)> {
-                self.value(Property::$variant).map(properties!(@read $kind))
+                self.value(Property::$variant).and_then(properties!(@read $kind))
             }
         )*}
 
@@ -89,6 +89,9 @@ macro_rules! properties {
                 $(if let Some(value) = self.$get() {
                     map.entry(&format_args!(stringify!($get)), &value);
                 })*
+                if let Some(error) = self.headers_error() {
+                    map.entry(&format_args!("headers"), &format_args!("<unreadable: {error}>"));
+                }
                 map.finish()
             }
         }
@@ -101,9 +104,9 @@ macro_rules! properties {
     (@argument text) => { impl AsRef<[u8]> };
     (@argument table) => { &Table<'_> };
     (@argument $number:ident) => { $number };
-    (@read text) => { TextRef };
-    (@read table) => { TableRef::trusted };
-    (@read $number:ident) => { |bytes| $number::from_be_bytes(bytes.try_into().unwrap_or_default()) };
+    (@read text) => { |bytes| Some(TextRef(bytes)) };
+    (@read table) => { |bytes| TableRef::decode(bytes).ok() };
+    (@read $number:ident) => { |bytes| bytes.try_into().ok().map($number::from_be_bytes) };
     (@write text $self:ident, $property:expr, $name:expr, $value:ident) => {
         $self.set_text($property, $name, $value.as_ref())
     };
@@ -120,7 +123,7 @@ properties! {
     ContentType: text, content_type, with_content_type;
     /// How the body is compressed or encoded.
     ContentEncoding: text, content_encoding, with_content_encoding;
-    /// The application's headers.
+    /// The application's headers. `None` also if they are unreadable, which `headers_error` tells.
     Headers: table, headers, with_headers;
     /// 1 for transient, 2 for persistent.
     DeliveryMode: u8, delivery_mode, with_delivery_mode;
@@ -175,7 +178,8 @@ fn each_flag(mut flags: u16) -> impl Iterator<Item = u16> {
 }
 
 impl<'a> PropertiesRef<'a> {
-    /// Checks encoded properties: the flags and the values.
+    /// Checks encoded properties: the flags and the values' lengths. What is in the headers is
+    /// checked when they are read; see [`headers_error`](Self::headers_error).
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
         if bytes != [0; FLAGS_SIZE] {
@@ -191,10 +195,7 @@ impl<'a> PropertiesRef<'a> {
             return Err(DecodeError::ExtraPropertyFlags);
         }
         for flag in each_flag(flags & DEFINED_FLAGS) {
-            let value = read_value(&mut reader, flag)?;
-            if flag == Property::Headers.flag() {
-                TableRef::decode(value)?;
-            }
+            read_value(&mut reader, flag)?;
         }
         reader.finish()
     }
@@ -210,10 +211,24 @@ impl<'a> PropertiesRef<'a> {
         self.bytes
     }
 
-    /// One of the [`headers`](Self::headers).
+    /// One of the [`headers`](Self::headers). Of [unreadable](Self::headers_error) ones, it still
+    /// gives a sound value that no unknown field type precedes.
     #[inline]
     pub fn header(self, key: impl AsRef<[u8]>) -> Option<Value<'a>> {
-        self.headers()?.get(key)
+        self.unchecked_headers().get_checked(key.as_ref())
+    }
+
+    /// Why the [`headers`](Self::headers) cannot be read, if they cannot: they nest too deep, have a
+    /// field type that is unknown here, or are malformed. Brokers relay such headers, so the message
+    /// is still delivered. The other properties can be read, and all can be sent on as they are.
+    pub fn headers_error(self) -> Option<DecodeError> {
+        TableRef::decode(self.value(Property::Headers)?).err()
+    }
+
+    /// The headers, for a reader that does not descend into them.
+    #[inline]
+    pub(crate) fn unchecked_headers(self) -> TableRef<'a> {
+        TableRef::trusted(self.value(Property::Headers).unwrap_or_default())
     }
 
     /// Whether a durable queue keeps the message across a restart.
@@ -281,6 +296,11 @@ impl Properties {
         self.view().header(key)
     }
 
+    /// See [`PropertiesRef::headers_error`].
+    pub fn headers_error(&self) -> Option<DecodeError> {
+        self.view().headers_error()
+    }
+
     /// Whether a durable queue keeps the message across a restart.
     pub fn is_persistent(&self) -> bool {
         self.view().is_persistent()
@@ -311,6 +331,9 @@ impl Properties {
     }
 
     /// Sets one header, or with `None` removes it, and leaves the others' bytes as they are.
+    ///
+    /// None can be added behind an unknown field type, so the call that would send them then fails.
+    /// Replace such headers as a whole, with [`with_headers`](Self::with_headers).
     #[must_use]
     pub fn with_header(mut self, key: impl AsRef<[u8]>, value: impl ToField) -> Self {
         if value.is_absent() {
@@ -320,10 +343,11 @@ impl Properties {
         self
     }
 
-    /// Removes one header and leaves the others' bytes as they are.
+    /// Removes one header and leaves the others' bytes as they are. One that lies behind an unknown
+    /// field type cannot be found, and stays.
     #[must_use]
     pub fn without_header(mut self, key: impl AsRef<[u8]>) -> Self {
-        if self.header(&key).is_some() {
+        if self.view().unchecked_headers().get(&key).is_some() {
             self.edit_headers(|bytes, start| {
                 remove_entries(bytes, start, key.as_ref());
                 Ok(())
@@ -388,7 +412,7 @@ impl Properties {
 
     /// Runs `edit` while the headers' entries are last in the buffer, from the given offset on.
     fn edit_headers(&mut self, edit: impl FnOnce(&mut Vec<u8>, usize) -> Result<(), TableError>) {
-        if self.headers().is_none() {
+        if self.view().value(Property::Headers).is_none() {
             self.set_headers(TableRef::default());
         }
         let span = self.span(Property::Headers);

@@ -45,6 +45,9 @@ pub struct TableRef<'a> {
     error: Option<TableError>,
 }
 
+/// Where an entry lies, and its value.
+type Found<'a> = (Range<usize>, RawValue<'a>);
+
 impl<'a> TableRef<'a> {
     /// Checks encoded entries, which come without the table's length prefix.
     #[inline]
@@ -84,17 +87,29 @@ impl<'a> TableRef<'a> {
         self.error.map_or(Ok(()), Err)
     }
 
+    /// Like `get`, in a table whose nested tables and arrays have not been checked.
     #[inline]
-    fn find(self, key: &[u8]) -> Option<(Range<usize>, RawValue<'a>)> {
+    pub(super) fn get_checked(self, key: &[u8]) -> Option<Value<'a>> {
+        let (_, value) = self.find(key)?;
+        validate_nested(value, 1).ok().map(|()| value.value())
+    }
+
+    #[inline]
+    fn find(self, key: &[u8]) -> Option<Found<'a>> {
+        self.try_find(key).ok()?
+    }
+
+    #[inline]
+    fn try_find(self, key: &[u8]) -> Result<Option<Found<'a>>, DecodeError> {
         let mut reader = Reader::new(self.bytes);
-        loop {
+        while !reader.rest.is_empty() {
             let start = self.bytes.len() - reader.rest.len();
-            let name = reader.short_bytes().ok()?;
-            let value = RawValue::read(&mut reader).ok()?;
+            let (name, value) = (reader.short_bytes()?, RawValue::read(&mut reader)?);
             if name == key {
-                return Some((start..self.bytes.len() - reader.rest.len(), value));
+                return Ok(Some((start..self.bytes.len() - reader.rest.len(), value)));
             }
         }
+        Ok(None)
     }
 }
 
@@ -178,7 +193,8 @@ pub(super) fn set_entry(
         remove_entries(bytes, start, key);
         return Ok(());
     }
-    let old = TableRef::trusted(&bytes[start..]).find(key).map(|(range, _)| range);
+    let old = TableRef::trusted(&bytes[start..]).try_find(key);
+    let old = old.map_err(|_| TableError::Unreadable)?.map(|(range, _)| range);
     let end = bytes.len();
     append_entry(bytes, key, value)?;
     if let Some(old) = old {
@@ -228,12 +244,18 @@ fn validate(bytes: &[u8], keyed: bool, depth: usize) -> Result<(), DecodeError> 
         if keyed {
             reader.short_bytes()?;
         }
-        let value = RawValue::read(&mut reader)?;
-        if matches!(value.tag, b'F' | b'A') {
-            validate(value.bytes, value.tag == b'F', depth + 1)?;
-        }
+        validate_nested(RawValue::read(&mut reader)?, depth)?;
     }
     Ok(())
+}
+
+/// Checks what is within a value of the table or array at `depth`.
+#[inline]
+fn validate_nested(value: RawValue<'_>, depth: usize) -> Result<(), DecodeError> {
+    match value.tag {
+        b'F' | b'A' => validate(value.bytes, value.tag == b'F', depth + 1),
+        _ => Ok(()),
+    }
 }
 
 /// A later value replaces an earlier one under the same key.

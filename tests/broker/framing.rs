@@ -30,6 +30,14 @@ on_both!(
         assert_eq!(ending_of(site, script().heartbeat(1)), Hard(505));
     }
 
+    fn headers_of_any_depth_are_relayed(site: &Site) {
+        let sized = |bytes: Vec<u8>| [(bytes.len() as u32).to_be_bytes().to_vec(), bytes].concat();
+        let nest = |inner, _| [b"\x01kF".to_vec(), sized(inner)].concat();
+        let bytes = [vec![0x20, 0], sized((0..70).fold(Vec::new(), nest))].concat();
+        let properties = amqp_sansio::PropertiesRef::decode(&bytes).unwrap().into_owned();
+        assert_eq!(round_trip(site, &properties).properties().as_bytes(), bytes);
+    }
+
     fn a_bad_end_octet_is_a_frame_error(site: &Site) {
         assert_eq!(ending_of(site, script().head(1, 1, 11).raw(QOS).raw([0])), Hard(501));
     }
@@ -201,7 +209,7 @@ on_both!(
 fn malformed_properties_end_the_connection() {
     let start = [0, 60, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     let (truncated, unknown_tag) = (&[0x80, 0, 5][..], &[0x20, 0, 0, 0, 0, 3, 1, b'k', b'Z'][..]);
-    for (properties, code) in [(truncated, 501), (unknown_tag, 502)] {
+    for (properties, code) in [(truncated, 501), (unknown_tag, 541)] {
         let script = publishing().framed(2, 1, &[&start, properties].concat());
         assert_eq!(ending_of(&Site::embedded(), script), Hard(code));
     }

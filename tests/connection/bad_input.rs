@@ -88,7 +88,7 @@ fn framing_mistakes(opener: Method<'static>) -> Vec<(&'static str, Script, Strin
         hard("header of another class", header(50, &[0, 0]), 505),
         hard("more property flags", header(60, &[0, 1, 0, 0]), 501),
         hard("truncated properties", header(60, &[0x80, 0, 5, b'a']), 501),
-        hard("unknown tag in headers", header(60, b"\x20\0\0\0\0\x03\x01kZ"), 502),
+        hard("headers longer than their frame", header(60, b"\x20\0\0\0\0\x09\x01kV"), 501),
         hard("connection method on a channel", on(1, connection_close(200)), 503),
         hard("unasked channel close-ok", on(1, ChannelCloseOk {}), 503),
         hard("unasked flow-ok", on(1, ChannelFlowOk::default()), 503),

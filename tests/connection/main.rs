@@ -19,3 +19,4 @@ mod requests;
 mod settling;
 mod streaming;
 mod timers;
+mod unreadable_headers;

@@ -63,8 +63,10 @@ fn bodies_and_heartbeats_round_trip_through_the_same_bytes() {
 }
 
 #[test]
-fn the_tag_u_is_refused_as_in_rabbitmq_though_amq_protocol_reads_it() {
+fn the_tag_u_is_unknown_as_in_rabbitmq_though_amq_protocol_reads_it() {
     let bytes = raw_frame(2, b"\0\x3c\0\0\0\0\0\0\0\0\0\0\x20\0\0\0\0\x05\x01kU\0\x01");
     assert!(parse_frame(&bytes[..]).is_ok());
-    assert_eq!(Frame::decode(&mut &bytes[..]), Err(DecodeError::UnknownFieldType(b'U')));
+    let payload = Frame::decode(&mut &bytes[..]).unwrap().unwrap().payload;
+    let Payload::Header(header) = payload else { panic!("{payload:?}") };
+    assert_eq!(header.properties.headers_error(), Some(DecodeError::UnknownFieldType(b'U')));
 }

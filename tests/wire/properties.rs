@@ -67,9 +67,10 @@ fn the_unused_flag_is_ignored_as_in_rabbitmq() {
 }
 
 #[test]
-fn headers_are_checked_when_decoded() {
-    let decoded = PropertiesRef::decode(b"\x20\0\0\0\0\x03\x01k?");
-    assert_eq!(decoded, Err(DecodeError::UnknownFieldType(b'?')));
+fn headers_are_checked_when_read() {
+    let decoded = PropertiesRef::decode(b"\x20\0\0\0\0\x03\x01k?").unwrap();
+    assert_eq!(decoded.headers_error(), Some(DecodeError::UnknownFieldType(b'?')));
+    assert_eq!(format!("{decoded:?}"), "{headers: <unreadable: unknown field type 0x3f>}");
 }
 
 #[test]

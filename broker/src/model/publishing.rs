@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use amqp_sansio::method::{BasicPublish, BasicReturn};
 use amqp_sansio::server::{Publish, Settlement};
+use amqp_sansio::wire::DecodeError;
 use amqp_sansio::{
     Content, Message, MethodKind, Overflow, Properties, PropertiesRef, Table, TableRef, Value,
 };
@@ -134,6 +135,10 @@ impl Model {
         reply_to: Option<String>,
     ) -> Outcome<Arc<Stored>> {
         let properties = message.properties();
+        // RabbitMQ relays headers of any depth, but none that it cannot parse.
+        if let Some(error) = properties.headers_error().filter(|e| *e != DecodeError::TooDeep) {
+            return refuse!(INTERNAL_ERROR, "unreadable headers: {error}");
+        }
         let (ttl, extra_keys) = (ttl_of(properties)?, extra_keys_of(properties)?);
         let is_untidy = |headers: TableRef<'_>| {
             !headers.iter().is_sorted_by(|a, b| a.0 < b.0) || headers.get("BCC").is_some()
