@@ -343,7 +343,8 @@ impl Pair {
             }
             client.close(self.now);
             self.answer_all();
-            assert!(self.user.client.is_finished() && self.server.is_finished());
+            assert!(self.user.client.is_finished());
+            assert_eq!(self.server.handle_eof(), Ok(()));
             assert_eq!((self.user.client.failure(), self.server.failure()), (None, None));
         }
         _ = self.user.client.handle_eof();

@@ -122,7 +122,7 @@ impl<R: Role> Connection<R> {
             }
             _ => self.abort(lost),
         }
-        self.outbox.discard();
+        self.give_up_transport();
         self.outcome()
     }
 
@@ -305,6 +305,7 @@ impl<R: Role> Connection<R> {
 
     pub(super) fn on_close(&mut self, number: u16, theirs: Box<CloseReason>, now: Instant) {
         let is_open = self.stage >= Stage::Open;
+        self.awaits_eof |= R::SIDE == Side::Server && number == 0;
         let Some(phase) = self.phase_of(number) else { return };
         match phase {
             Phase::Open | Phase::Draining(_) => *phase = Phase::Deferred(theirs.clone()),
@@ -395,7 +396,13 @@ impl<R: Role> Connection<R> {
         self.fail(error);
         self.phase = Phase::Closed(None);
         self.timers.stop_heartbeat();
+        self.give_up_transport();
+    }
+
+    /// Leaves nothing to write, and nothing to wait for.
+    fn give_up_transport(&mut self) {
         self.outbox.discard();
+        self.awaits_eof = false;
     }
 
     fn fail(&mut self, error: Error) {
@@ -424,7 +431,7 @@ impl<R: Role> Connection<R> {
     pub(super) fn miss_deadline(&mut self, now: Instant) {
         match self.phase {
             _ if self.timers.extend_close(now + self.close_timeout) => {}
-            Phase::Closed(_) => self.outbox.discard(),
+            Phase::Closed(_) => self.give_up_transport(),
             _ => self.abort(Error::Timeout(self.stage)),
         }
     }

@@ -67,6 +67,9 @@ pub struct Connection<R: Role> {
     pub(crate) phase: Phase,
     /// Why the connection ended, unless it ended well. It is set once.
     failure: Option<Error>,
+    /// The client has sent a close, and a server leaves it to hang up first. amqp091-go reports an
+    /// error if the end of input comes right behind close-ok.
+    awaits_eof: bool,
     pub(crate) tuning: Tuning,
     pub(crate) limits: Limits,
     close_timeout: Duration,
@@ -116,6 +119,7 @@ impl<R: Role> Connection<R> {
             stage: Stage::Greeting,
             phase: Phase::Open,
             failure: None,
+            awaits_eof: false,
             tuning: tuning.check().map_err(Error::local)?,
             limits,
             close_timeout,
@@ -334,8 +338,11 @@ impl<R: Role> Connection<R> {
     }
 
     /// Whether the connection has ended and its last bytes are written, so the socket may be dropped.
+    ///
+    /// A server that has answered a client's close also waits for the end of input, up to the close
+    /// timeout.
     pub fn is_finished(&self) -> bool {
-        matches!(self.phase, Phase::Closed(_)) && self.outbox.len() == 0
+        matches!(self.phase, Phase::Closed(_)) && self.outbox.len() == 0 && !self.awaits_eof
     }
 
     /// Why the connection has failed, if it has. [`receive`](Self::receive) gives the same error.

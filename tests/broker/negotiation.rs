@@ -169,3 +169,15 @@ on_both!(
         assert_eq!(peer.on(1).probe(), Ok(()));
     }
 );
+
+#[test]
+fn a_client_that_closes_has_the_close_timeout_to_hang_up_first() {
+    let mut simulation = Simulation::new();
+    let mut peer = simulation.connect();
+    peer.write(script().method(0, connection_close(200)));
+    assert_eq!(peer.reply_kind(), Ok(MethodKind::ConnectionCloseOk));
+    simulation.pass(Duration::from_secs(9));
+    assert_eq!(peer.reply_kind(), Err(Silence));
+    simulation.pass(Duration::from_secs(1));
+    assert_eq!(peer.reply_kind(), Err(Dropped));
+}

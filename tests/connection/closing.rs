@@ -12,8 +12,9 @@ fn deferred_close() -> (Pair, RequestId) {
 #[track_caller]
 fn assert_both_closed(pair: &mut Pair) -> CloseReason {
     pair.exchange();
-    assert!(pair.client.is_finished() && pair.server.is_finished());
+    assert!(pair.client.is_finished());
     assert_eq!((pair.client.handle_eof(), pair.server.handle_eof()), (Ok(()), Ok(())));
+    assert!(pair.server.is_finished());
     must_match!(pair.server.event(), ServerEvent::Closed(_));
     must_match!(pair.client.event(), ClientEvent::Closed(reason) => reason)
 }
@@ -135,7 +136,7 @@ fn a_deferred_close_can_still_end_in_an_error() {
     let (mut pair, id) = deferred_close();
     pair.server.refuse(id, ReplyCode::INTERNAL_ERROR, "lost the upstream", T0).unwrap();
     assert_eq!(connection_closed(pair.exchange().client.handle_eof()), 541);
-    assert!(pair.server.is_finished());
+    assert_eq!(pair.server.handle_eof(), Ok(()));
 }
 
 #[test]
@@ -203,4 +204,29 @@ fn a_forced_close_is_answered_and_fails_a_pending_update_secret() {
     must_match!(client.event(), ClientEvent::Failed { request, error }
         if request == id && error.code() == Some(ReplyCode(320)));
     assert!(client.is_finished());
+}
+
+#[test]
+fn a_server_that_has_answered_a_close_leaves_the_client_to_hang_up() {
+    let (mut server, _) = server();
+    assert_eq!(server.hear(0, connection_close(200)).said(), "connection.close-ok");
+    must_match!(server.event(), ServerEvent::Closed(_));
+    assert!(!server.feed(script().heartbeat(0)).is_finished());
+    assert_eq!((server.handle_eof(), server.is_finished()), (Ok(()), true));
+}
+
+#[test]
+fn a_client_that_never_hangs_up_is_dropped_at_the_close_timeout_and_that_is_no_failure() {
+    let (mut pair, id) = deferred_close();
+    pair.server.accept(id).unwrap();
+    assert!(!pair.exchange().server.run_until(at(9)).is_finished());
+    assert!(pair.server.run_until(at(10)).is_finished());
+    assert_eq!(pair.server.failure(), None);
+}
+
+#[test]
+fn a_server_whose_own_close_is_answered_hangs_up_at_once() {
+    let (mut pair, ..) = pair();
+    pair.server.close(T0);
+    assert!(pair.exchange().server.is_finished());
 }

@@ -213,12 +213,12 @@ fn held_messages_join_output_that_is_partly_written() {
 
 #[test]
 fn a_connection_is_not_finished_while_taken_output_is_unwritten() {
-    let (mut server, _) = server();
+    let (mut client, _) = client();
     let mut batch = Output::default();
-    server.hear(0, connection_close(200)).take_output(&mut batch);
-    assert!(!server.is_finished());
-    server.advance_output(batch.len());
-    assert!(server.is_finished());
+    client.hear(0, connection_close(200)).take_output(&mut batch);
+    assert!(!client.is_finished());
+    client.advance_output(batch.len());
+    assert!(client.is_finished());
 }
 
 #[test]

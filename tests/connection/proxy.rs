@@ -245,7 +245,8 @@ fn a_connection_close_passes_through_behind_the_last_publish() {
     chain.client().close(T0);
     must_match!(chain.exchange().client().event(), ClientEvent::Closed(reason) if reason.is_normal());
     must_match!(&chain.broker().events()[..], [ServerEvent::Publish(_), ServerEvent::Closed(_)]);
-    assert!(chain.front.server.is_finished() && chain.back.client.is_finished());
+    assert!(chain.front.client.is_finished() && chain.back.client.is_finished());
+    assert_eq!(chain.front.server.handle_eof(), Ok(()));
 }
 
 #[test]

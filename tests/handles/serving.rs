@@ -163,7 +163,7 @@ fn a_close_is_answered_only_after_the_publishes_before_it_are_read() {
         assert!(client.drain().await.is_empty());
         must_be!(server.recv().await, Ok(Some(Event::Publish(_))));
         must_be!(server.recv().await, Ok(None));
-        assert_eq!((client.drain().await, client.hung_up), (vec!["connection.close-ok"], true));
+        assert_eq!(client.drain().await, ["connection.close-ok"]);
     });
 }
 
@@ -225,5 +225,30 @@ fn a_panic_in_the_text_of_a_refusal_unwinds_and_leaves_the_connection_working() 
         assert!(std::panic::catch_unwind(refuse).is_err());
         server.accept(id).await.unwrap();
         client.expect("queue.declare-ok").await;
+    });
+}
+
+#[test]
+fn the_socket_outlasts_close_ok_until_the_close_timeout_even_with_no_handle_left() {
+    paused(async || {
+        let (server, _, mut client) = accepted(&ServerOptions::new()).await;
+        client.send(0, ConnectionClose::default().reply_code(ReplyCode::SUCCESS)).await;
+        must_be!(timed(server.recv()).await, (Ok(None), 0));
+        drop(server);
+        client.expect("connection.close-ok").await;
+        let (heard, waited) = timed(client.next()).await;
+        assert_eq!((heard.is_none(), waited), (true, 10));
+    });
+}
+
+#[test]
+fn a_server_is_done_as_soon_as_the_client_that_closed_hangs_up() {
+    paused(async || {
+        let (server, _, mut client) = accepted(&ServerOptions::new()).await;
+        client.send(0, ConnectionClose::default().reply_code(ReplyCode::SUCCESS)).await;
+        must_be!(server.recv().await, Ok(None));
+        client.expect("connection.close-ok").await;
+        drop(client);
+        must_be!(timed(server.close()).await, (Ok(()), 0));
     });
 }

@@ -3,7 +3,7 @@
 //!
 //! It sends heartbeats but never gives up on a client: it notes the longest silence instead.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::sleep;
@@ -211,11 +211,11 @@ impl Session<'_> {
             let wait = self.server.deadline().map(|deadline| deadline - self.now());
             self.socket.set_read_timeout(wait.map(|wait| wait.max(Duration::from_millis(1))))?;
             let count = match stream.read(&mut buffer) {
-                Ok(0) => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
+                Ok(0) => return Ok(self.server.handle_eof()?),
                 Ok(count) => count,
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted => 0,
-                    _ => return Err(error.into()),
+                    _ => return Ok(self.server.handle_eof()?),
                 },
             };
             let mut state = self.shared.lock();
