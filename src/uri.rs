@@ -127,6 +127,27 @@ impl FromStr for Uri {
 
     fn from_str(text: &str) -> Result<Self, UriError> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        Self::parse(text)
+            .map_err(|error| if lists_hosts(text) { UriError::SeveralHosts } else { error })
+    }
+}
+
+/// Whether text that is not a URI looks like a list of hosts or of URIs, as other clients take.
+fn lists_hosts(text: &str) -> bool {
+    const SEPARATORS: [char; 2] = [',', ';'];
+    let Some((_, rest)) = text.split_once("://") else { return false };
+    let (authority, after) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let hosts = authority.rsplit('@').next().unwrap_or_default();
+    let is_uri = |part: &str| {
+        ["amqp://", "amqps://"].iter().any(|scheme| part.trim_start().starts_with(scheme))
+    };
+    // With a later `@`, the separator is more likely part of a password.
+    (hosts.contains(SEPARATORS) && !after.contains('@'))
+        || rest.split(SEPARATORS).skip(1).any(is_uri)
+}
+
+impl Uri {
+    fn parse(text: &str) -> Result<Self, UriError> {
         let (tls, default_port) = match text.split_once("://") {
             Some((scheme, _)) if scheme.eq_ignore_ascii_case("amqp") => (None, 5672),
             Some((scheme, _)) if scheme.eq_ignore_ascii_case("amqps") => {

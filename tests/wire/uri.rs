@@ -268,3 +268,25 @@ fn another_clients_way_to_ask_for_tls_or_for_several_hosts_is_not_ignored() {
     assert!(parse("amqp://h?ssl=False").tls.is_none() && parse("amqps://h?ssl=true").tls.is_some());
     assert_eq!(error("amqp://a,b/v"), UriError::SeveralHosts);
 }
+
+#[test]
+fn a_list_of_hosts_is_named_as_one_however_it_is_written() {
+    for text in [
+        "amqp://u:p@h1:5672,h2:5672/v",
+        "amqps://h1:5671,h2",
+        "amqp://h1:5672, h2:5672?heartbeat=5",
+        "amqp://[::1]:5672,[::2]:5672",
+        "amqp://h1:5672;h2:5672",
+        "amqp://u:p@h1/v,amqp://u:p@h2/v",
+    ] {
+        assert_eq!(text.parse::<Uri>().unwrap_err(), UriError::SeveralHosts, "{text}");
+    }
+}
+
+#[test]
+fn a_comma_in_a_password_or_a_virtual_host_is_no_list_of_hosts() {
+    assert_eq!(parts("amqp://u:a,b@h/c,d"), "u|a,b|h|5672|c,d");
+    for text in ["amqp://u:a,b/c@h", "amqp://u:a,b c@h", "amqp://h:x/a,b"] {
+        assert_ne!(text.parse::<Uri>().unwrap_err(), UriError::SeveralHosts, "{text}");
+    }
+}
