@@ -163,3 +163,17 @@ fn a_delivery_that_the_broker_has_forgotten_cannot_be_given_back() {
         must_be!(fetched.reject(), Err(Error::NotSettleable));
     });
 }
+
+#[test]
+fn a_nack_is_for_one_delivery_and_requeues_as_it_is_told() {
+    paused(async || {
+        let (_connection, channel, mut broker) = open(options()).await;
+        let mut consumer = broker.serving(channel.consume("q")).await.unwrap();
+        for (delivery_tag, requeue) in [(1, true), (2, false)] {
+            broker.deliver(1, "m").await;
+            consumer.recv().await.unwrap().unwrap().nack(requeue).unwrap();
+            let sent = broker.expect("basic.nack").await.method;
+            assert_eq!(sent, BasicNack { delivery_tag, multiple: false, requeue }.into());
+        }
+    });
+}

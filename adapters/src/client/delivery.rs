@@ -164,7 +164,6 @@ impl Delivery {
 
     /// Gives the message back to its queue, to be delivered again (`basic.reject` with requeue). It
     /// counts toward a quorum queue's delivery limit, which from RabbitMQ 4.3 on a nack does not.
-    #[doc(alias = "nack")]
     pub fn requeue(&self) -> Result<Settled> {
         self.settle(Verdict::REQUEUE)
     }
@@ -172,6 +171,16 @@ impl Delivery {
     /// Refuses the message for good (`basic.reject`). The broker dead-letters or drops it.
     pub fn reject(&self) -> Result<Settled> {
         self.settle(Verdict::REJECT)
+    }
+
+    /// Sends `basic.nack` for this message alone. With `requeue` it is delivered again; without, the
+    /// broker dead-letters or drops it. There is no default, since other clients disagree on one.
+    ///
+    /// Up to RabbitMQ 4.2, a nack with `requeue` counts toward a quorum queue's delivery limit. From
+    /// 4.3 on it does not, so a message that always fails comes back for ever.
+    /// [`requeue`](Self::requeue) counts on every version.
+    pub fn nack(&self, requeue: bool) -> Result<Settled> {
+        self.settle(Verdict::Nack { requeue })
     }
 
     /// Acks, nacks or rejects.
