@@ -59,14 +59,18 @@ mod tls;
 pub mod tokio;
 
 pub use amqp_sansio;
-pub use amqp_sansio::client::{Auth, Returned};
+pub use amqp_sansio::client::{Auth, AuthError, Mechanism, Returned};
 pub use amqp_sansio::recovery::{Credentials, Entity, Policy};
 pub use amqp_sansio::session::Settled;
+pub use amqp_sansio::wire::{
+    ArrayRef, DecodeError, EncodeError, Entries, FrameKind, MethodId, Property, TableError, Values,
+};
 pub use amqp_sansio::{
     Array, Bytes, ChannelId, ClientConfig, CloseReason, Command, Content, Decimal, DeliveryTag,
-    ExchangeKind, Fault, Limits, Message, Method, Overflow, Properties, PropertiesRef, PublishId,
-    ReplyCode, RequestId, Secret, ServerConfig, Side, Stage, StreamOffset, Table, Text, TextRef,
-    Tuning, Uri, Value, Verdict, method,
+    ExchangeKind, Fault, IntoProperties, Limit, Limits, Message, Method, MethodKind, Overflow,
+    Properties, PropertiesRef, PublishId, ReplyCode, RequestId, Secret, ServerConfig, Side, Stage,
+    StreamOffset, Table, TableRef, Text, TextRef, TlsParameters, ToField, TransportError, Tuning,
+    Uri, UriError, Value, Verdict, method,
 };
 #[cfg(feature = "tls")]
 pub use rustls;

@@ -1,10 +1,11 @@
 //! Constructors for the common requests, and setters for RabbitMQ's arguments.
 
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::method::*;
-use super::{ReplyCode, Text, ToField, Value};
+use super::{ReplyCode, Text, TextRef, ToField, Value};
 
 /// How an exchange routes. For a plugin's type, pass its name instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -121,9 +122,12 @@ macro_rules! from_name {
             }
         }
 
+        from_name!(@each $method: String, Vec<u8>, Text<'a>, TextRef<'a>);
+    )*};
+    (@each $method:ident: $($name:ty),*) => {$(
         /// The same as `new`.
-        impl From<String> for $method<'_> {
-            fn from(name: String) -> Self {
+        impl<'a> From<$name> for $method<'a> {
+            fn from(name: $name) -> Self {
                 Self::new(name)
             }
         }

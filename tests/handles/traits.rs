@@ -2,7 +2,7 @@
 
 use amqp_sansio::{Command, RequestId};
 use amqp_sansio_adapters::server::Publish;
-use amqp_sansio_adapters::{Driver, Events, RpcClient, SettlementProbe};
+use amqp_sansio_adapters::{Driver, Events, Queue, RpcClient, SettlementProbe};
 
 use crate::support::*;
 
@@ -88,4 +88,34 @@ fn every_future_can_be_awaited_in_a_spawned_task() {
         server.close_with(ReplyCode::SUCCESS, &name).await?;
         Err(server.closed().await)
     });
+}
+
+#[test]
+fn a_queue_can_be_named_by_whatever_holds_its_name() {
+    let _ = async |channel: Channel, queue: Queue, delivery: Delivery| -> Result<()> {
+        _ = channel.consume(queue.name.clone()).await?;
+        _ = channel.consume(queue.name.view()).await?;
+        _ = channel.consume(queue.name.to_vec()).await?;
+        _ = channel.consume(&queue.name).await?;
+        _ = channel.consume(queue.clone()).await?;
+        _ = channel.consume(BasicConsume::new(queue.clone()).no_ack(true)).await?;
+        channel.get(queue.name.clone()).await?;
+        channel.declare_queue(delivery.routing_key()).await?;
+        channel.delete_exchange(delivery.exchange()).await?;
+        channel.bind_queue(queue.name.clone(), "x", "k").await?;
+        channel.publish("", queue.name.clone(), "m").await?;
+        channel.delete_queue(queue.name).await.map(drop)
+    };
+    let _ = |channel: blocking::Channel, queue: Queue| channel.consume(queue.name);
+}
+
+#[test]
+fn the_types_that_the_handles_show_can_be_named_from_the_adapters() {
+    use amqp_sansio_adapters::*;
+
+    fn named<T: ?Sized>() {}
+    named::<(TableRef<'_>, ArrayRef<'_>, Entries<'_>, Values<'_>, Property, TlsParameters)>();
+    named::<(MethodKind, MethodId, FrameKind, Limit, TransportError, UriError, AuthError)>();
+    named::<(DecodeError, EncodeError, TableError)>();
+    fn _bounds<'a>(_: impl ToField, _: impl IntoProperties<'a>, _: impl Mechanism) {}
 }

@@ -41,7 +41,7 @@ impl Drop for KnownChannel {
     }
 }
 
-/// A queue that has been declared. A reference to it serves wherever its name does.
+/// A queue that has been declared. It serves wherever its name does, and so does a reference to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Queue {
@@ -58,6 +58,18 @@ impl AsRef<[u8]> for Queue {
         &self.name
     }
 }
+
+macro_rules! from_queue {
+    ($($target:ident),*) => {$(
+        impl From<Queue> for $target<'_> {
+            fn from(queue: Queue) -> Self {
+                queue.name.into()
+            }
+        }
+    )*};
+}
+
+from_queue!(Text, QueueDeclare, QueueDelete, BasicConsume, BasicGet);
 
 impl fmt::Display for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
