@@ -63,7 +63,8 @@ pub use amqp_sansio::client::{Auth, AuthError, Mechanism, Returned};
 pub use amqp_sansio::recovery::{Credentials, Entity, Policy};
 pub use amqp_sansio::session::Settled;
 pub use amqp_sansio::wire::{
-    ArrayRef, DecodeError, EncodeError, Entries, FrameKind, MethodId, Property, TableError, Values,
+    ArrayRef, DecodeError, EncodeError, Entries, EntryKey, FrameKind, MethodId, Property,
+    TableError, Values,
 };
 pub use amqp_sansio::{
     Array, Bytes, ChannelId, ClientConfig, CloseReason, Command, Content, Decimal, DeliveryTag,

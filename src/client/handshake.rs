@@ -56,7 +56,7 @@ impl Client {
         let mut client = Self::start(ClientRole { handshake, blocked: None }, setup, now)?;
 
         client.outbox.measure_method(&open(config))?;
-        config.properties.check().map_err(|error| Error::local(Fault::Encode(error.into())))?;
+        config.properties.view().check_entries().map_err(Error::local)?;
         client.outbox.write_raw(&ProtocolHeader::AMQP_0_9_1.0);
         Ok(client)
     }

@@ -230,7 +230,7 @@ impl RecoveringClient {
         consumer_tag: &[u8],
         arguments: Table<'_>,
     ) -> Result<(), Error> {
-        arguments.check().map_err(|error| Error::local(Fault::Encode(error.into())))?;
+        arguments.view().check_entries().map_err(Error::local)?;
         let unknown = || Error::local(Fault::UnknownConsumer);
         let record = self.records.get_mut(channel).ok_or_else(unknown)?;
         let consumer = record.consumers.get_mut(consumer_tag).ok_or_else(unknown)?;

@@ -143,8 +143,8 @@ pub trait Sink {
     }
 
     fn table(&mut self, value: &Table<'_>) {
-        if let Err(error) = value.check() {
-            self.refuse(error.into());
+        if let Err(error) = value.view().check_entries() {
+            self.refuse(error);
         }
         self.long(&value.view().as_bytes().into());
     }

@@ -1,4 +1,6 @@
-use super::{MAX_TABLE_DEPTH, MethodId};
+use core::fmt;
+
+use super::{MAX_TABLE_DEPTH, MethodId, TextRef};
 
 /// Why bytes are not valid AMQP 0-9-1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,9 +45,55 @@ pub enum EncodeError {
     /// A size does not fit its 32-bit length field.
     #[error("frame is larger than 4 GiB")]
     TooLarge,
-    /// A table was given something that it cannot hold.
+    /// A table as a whole does not fit.
     #[error("{0}")]
     Table(#[from] TableError),
+    /// A header, or an entry of another table, was given something that it cannot hold.
+    #[error("cannot encode '{key}': {cause}")]
+    Entry {
+        /// Its name. For a value within nested tables, that of the outermost entry.
+        key: EntryKey,
+        /// What is wrong with it.
+        cause: TableError,
+    },
+}
+
+/// The name of a header or an argument in an [`EncodeError`], which keeps its first 29 bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct EntryKey {
+    // Inline and short, since errors are `Copy` and their size is that of every `Result`.
+    start: [u8; Self::KEPT],
+    /// The whole name's, or 255 if that is more.
+    length: u8,
+}
+
+impl EntryKey {
+    const KEPT: usize = 29;
+
+    pub(super) fn new(key: &[u8]) -> Self {
+        let mut start = [0; Self::KEPT];
+        start.iter_mut().zip(key).for_each(|(kept, byte)| *kept = *byte);
+        Self { start, length: key.len().try_into().unwrap_or(u8::MAX) }
+    }
+
+    /// The name, or the start of a long one.
+    pub fn as_text(&self) -> TextRef<'_> {
+        TextRef(&self.start[..Self::KEPT.min(self.length.into())])
+    }
+}
+
+/// A name that was cut ends in three dots.
+impl fmt::Display for EntryKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_cut = usize::from(self.length) > Self::KEPT;
+        write!(f, "{}{}", self.as_text(), if is_cut { "..." } else { "" })
+    }
+}
+
+impl fmt::Debug for EntryKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "'{self}'")
+    }
 }
 
 /// What a [`Table`](super::Table) or [`Array`](super::Array) was given and cannot hold.

@@ -37,7 +37,7 @@ mod text;
 mod value;
 
 pub use builders::{ExchangeKind, Overflow, StreamOffset};
-pub use error::{DecodeError, EncodeError, TableError};
+pub use error::{DecodeError, EncodeError, EntryKey, TableError};
 pub use field::ToField;
 pub use frame::{ContentHeader, Frame, FrameKind, Payload, ProtocolHeader};
 pub use method::{Method, MethodId, MethodKind, Side};

@@ -8,7 +8,9 @@ use core::time::Duration;
 
 use super::codec::Reader;
 use super::table::{remove_entries, set_entry};
-use super::{DecodeError, EncodeError, Table, TableError, TableRef, TextRef, ToField, Value};
+use super::{
+    DecodeError, EncodeError, EntryKey, Table, TableError, TableRef, TextRef, ToField, Value,
+};
 
 /// The properties of a message to send.
 ///
@@ -339,7 +341,8 @@ impl Properties {
         if value.is_absent() {
             return self.without_header(key);
         }
-        self.edit_headers(|bytes, start| set_entry(bytes, start, key.as_ref(), &value));
+        let key = key.as_ref();
+        self.edit_headers(key, |bytes, start| set_entry(bytes, start, key, &value));
         self
     }
 
@@ -348,7 +351,7 @@ impl Properties {
     #[must_use]
     pub fn without_header(mut self, key: impl AsRef<[u8]>) -> Self {
         if self.view().unchecked_headers().get(&key).is_some() {
-            self.edit_headers(|bytes, start| {
+            self.edit_headers(key.as_ref(), |bytes, start| {
                 remove_entries(bytes, start, key.as_ref());
                 Ok(())
             });
@@ -404,14 +407,19 @@ impl Properties {
     }
 
     fn set_headers(&mut self, headers: TableRef<'_>) {
-        match headers.check().and(length_prefix(headers.as_bytes().len())) {
+        let prefix = length_prefix(headers.as_bytes().len()).map_err(EncodeError::from);
+        match headers.check_entries().and(prefix) {
             Ok(prefix) => self.set(Property::Headers, &prefix, headers.as_bytes()),
-            Err(error) => self.refuse(error.into()),
+            Err(error) => self.refuse(error),
         }
     }
 
     /// Runs `edit` while the headers' entries are last in the buffer, from the given offset on.
-    fn edit_headers(&mut self, edit: impl FnOnce(&mut Vec<u8>, usize) -> Result<(), TableError>) {
+    fn edit_headers(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Vec<u8>, usize) -> Result<(), TableError>,
+    ) {
         if self.view().value(Property::Headers).is_none() {
             self.set_headers(TableRef::default());
         }
@@ -423,7 +431,7 @@ impl Properties {
         let edited = edit(&mut self.bytes, entries);
         match edited.and(length_prefix(self.bytes.len() - entries)) {
             Ok(prefix) => self.bytes[entries - 4..entries].copy_from_slice(&prefix),
-            Err(error) => self.refuse(error.into()),
+            Err(cause) => self.refuse(EncodeError::Entry { key: EntryKey::new(key), cause }),
         }
         self.bytes[span.start..].rotate_left(after);
     }

@@ -1,6 +1,7 @@
 //! Field tables and arrays, held as their wire bytes.
 
 use alloc::borrow::Cow;
+use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::fmt;
@@ -9,7 +10,7 @@ use core::ops::Range;
 use super::codec::Reader;
 use super::field::Field;
 use super::value::RawValue;
-use super::{DecodeError, TableError, TextRef, ToField, Value};
+use super::{DecodeError, EncodeError, EntryKey, TableError, TextRef, ToField, Value};
 
 /// How deep tables and arrays may nest, the outermost table included. The Java and Go clients stop
 /// at 32.
@@ -35,14 +36,17 @@ pub const MAX_TABLE_DEPTH: usize = 64;
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Table<'a> {
     bytes: Cow<'a, [u8]>,
-    error: Option<TableError>,
+    error: Option<Box<Refused>>,
 }
+
+/// The first entry that a table could not hold.
+type Refused = (EntryKey, TableError);
 
 /// A borrowed [`Table`]. What is read from it lives as long as the bytes do.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct TableRef<'a> {
     bytes: &'a [u8],
-    error: Option<TableError>,
+    error: Option<&'a Refused>,
 }
 
 /// Where an entry lies, and its value.
@@ -84,7 +88,13 @@ impl<'a> TableRef<'a> {
 
     /// Fails if the table was given something that it cannot hold.
     pub fn check(self) -> Result<(), TableError> {
-        self.error.map_or(Ok(()), Err)
+        self.error.map_or(Ok(()), |(_, cause)| Err(*cause))
+    }
+
+    /// Like `check`, with an error that names the entry.
+    #[inline]
+    pub(crate) fn check_entries(self) -> Result<(), EncodeError> {
+        self.error.map_or(Ok(()), |&(key, cause)| Err(EncodeError::Entry { key, cause }))
     }
 
     /// Like `get`, in a table whose nested tables and arrays have not been checked.
@@ -126,7 +136,7 @@ impl<'a> Table<'a> {
     /// Borrows the table.
     #[inline]
     pub fn view(&self) -> TableRef<'_> {
-        TableRef { bytes: &self.bytes, error: self.error }
+        TableRef { bytes: &self.bytes, error: self.error.as_deref() }
     }
 
     /// The value under `key`. Of duplicate keys the first counts, as in RabbitMQ.
@@ -160,7 +170,13 @@ impl<'a> Table<'a> {
     /// `collect`.
     pub fn insert(&mut self, key: impl AsRef<[u8]>, value: impl ToField) {
         let result = set_entry(self.bytes.to_mut(), 0, key.as_ref(), &value);
-        self.error = self.error.or(result.err());
+        self.remember(key.as_ref(), result);
+    }
+
+    fn remember(&mut self, key: &[u8], result: Result<(), TableError>) {
+        if let (None, Err(cause)) = (&self.error, result) {
+            self.error = Some(Box::new((EntryKey::new(key), cause)));
+        }
     }
 
     /// Removes every entry under `key`, and tells whether there was one.
@@ -265,7 +281,7 @@ impl<K: AsRef<[u8]>, V: ToField> FromIterator<(K, V)> for Table<'_> {
         for (key, value) in entries {
             if seen.insert(key.as_ref().to_vec()) {
                 let result = append_entry(table.bytes.to_mut(), key.as_ref(), &value);
-                table.error = table.error.or(result.err());
+                table.remember(key.as_ref(), result);
             } else {
                 table.insert(key, value);
             }
@@ -276,7 +292,7 @@ impl<K: AsRef<[u8]>, V: ToField> FromIterator<(K, V)> for Table<'_> {
 
 impl<'a> From<TableRef<'a>> for Table<'a> {
     fn from(table: TableRef<'a>) -> Self {
-        Self { bytes: Cow::Borrowed(table.bytes), error: table.error }
+        Self { bytes: Cow::Borrowed(table.bytes), error: table.error.copied().map(Box::new) }
     }
 }
 

@@ -17,12 +17,14 @@ fn long(field: &'static str) -> Fault {
 fn settings_that_cannot_be_sent_fail_at_once() {
     let client = |config: ClientConfig| misuse(Client::new(&config, T0));
     let server = |config: ServerConfig| misuse(Server::new(&config, T0));
-    let long_key = Fault::Encode(TableError::KeyTooLong.into());
+    let is_long_key = |fault| {
+        matches!(fault, Fault::Encode(EncodeError::Entry { cause: TableError::KeyTooLong, .. }))
+    };
     assert_eq!(client(ClientConfig::new().virtual_host(too_long())), long("virtual_host"));
     assert_eq!(client(ClientConfig::new().frame_max(4095)), Fault::BadTuning("frame_max"));
-    assert_eq!(client(ClientConfig::new().property(&too_long(), 1)), long_key);
+    assert!(is_long_key(client(ClientConfig::new().property(&too_long(), 1))));
     assert_eq!(server(ServerConfig::new().frame_max(4095)), Fault::BadTuning("frame_max"));
-    assert_eq!(server(ServerConfig::new().property(&too_long(), 1)), long_key);
+    assert!(is_long_key(server(ServerConfig::new().property(&too_long(), 1))));
 }
 
 #[test]
@@ -122,4 +124,25 @@ fn a_refused_delivery_takes_no_tag() {
     must_match!(misuse(refused), Fault::FrameTooLarge { .. });
     assert_eq!((server.buffered(), server.unsettled(served)), (0, 0));
     assert_eq!(server.deliver(served, deliver("c", 0), "m").unwrap().number, 1);
+}
+
+#[test]
+fn an_error_names_the_header_or_the_argument_that_cannot_be_encoded() {
+    let (mut client, channel) = client();
+    let nested = Table::new().with("inner", f64::NAN);
+    for (properties, name) in [
+        (Properties::new().with_header("fine", 1).with_header("ratio", f64::NAN), "'ratio'"),
+        (Properties::new().with_header("id", u64::MAX).with_header("later", f64::NAN), "'id'"),
+        (Properties::new().with_header("trace", &nested), "'trace'"),
+        (Properties::new().with_headers(&nested), "'inner'"),
+        (Properties::new().with_headers(&Table::from_iter([("id", u64::MAX)])), "'id'"),
+        (Properties::new().with_header("k".repeat(300), 1), "kkk...'"),
+        (Properties::new().with_header("a\nb", f64::NAN), r"'a\nb'"),
+    ] {
+        let refused = client.publish(channel, &to_queue(), Content::new("").properties(properties));
+        let said = refused.unwrap_err().to_string();
+        assert!(said.contains(name), "{said}");
+    }
+    let refused = client.request(channel, QueueDeclare::new("q").max_length(u64::MAX));
+    assert!(refused.unwrap_err().to_string().contains("'x-max-length'"));
 }

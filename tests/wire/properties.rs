@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use amqp_sansio::wire::{DecodeError, EncodeError, Property, TableError};
+use amqp_sansio::wire::{DecodeError, Property};
 use amqp_sansio::{Properties, PropertiesRef, Table, Value};
 
 use crate::support::{header, try_encode};
@@ -79,17 +79,15 @@ fn a_value_that_does_not_fit_fails_the_send_and_spares_the_others() {
     let long = "é".repeat(128);
     assert!(try_encode(1, header(0, &base())).is_ok());
     for (properties, error) in [
-        (base().with_message_id(&long), EncodeError::TooLong("message_id")),
-        (base().with_content_type(&long).with_app_id(&long), EncodeError::TooLong("content_type")),
-        (base().with_header(&long, 1), TableError::KeyTooLong.into()),
-        (base().with_header("kept", f64::NAN), TableError::NotFinite.into()),
-        (
-            base().with_headers(&Table::new().with("k", u64::MAX)),
-            TableError::IntegerOutOfRange.into(),
-        ),
+        (base().with_message_id(&long), "message_id is longer than 255 bytes"),
+        (base().with_content_type(&long).with_app_id(&long), "content_type is longer"),
+        (base().with_header(&long, 1), "...': a table key is longer than 255 bytes"),
+        (base().with_header("kept", f64::NAN), "'kept': a table float is NaN"),
+        (base().with_headers(&Table::new().with("k", u64::MAX)), "'k': a table integer"),
     ] {
         assert_eq!(properties.view().as_bytes(), base().view().as_bytes());
         let later = properties.view().into_owned().persistent();
-        assert_eq!(try_encode(1, header(0, &later)), Err(error));
+        let said = try_encode(1, header(0, &later)).unwrap_err().to_string();
+        assert!(said.contains(error), "{said}");
     }
 }

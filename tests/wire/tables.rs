@@ -164,7 +164,7 @@ fn what_a_table_cannot_hold_fails_the_send_and_spares_the_other_entries() {
     ] {
         assert_eq!(table.view().as_bytes(), base().view().as_bytes());
         let later = Table::from(&table).into_owned().with("good", 2);
-        assert_eq!(send(&later), Err(EncodeError::Table(error)));
+        assert!(matches!(send(&later), Err(EncodeError::Entry { cause, .. }) if cause == error));
     }
 }
 
