@@ -5,6 +5,7 @@ mod support;
 mod backlog;
 mod backpressure;
 mod cancellation;
+mod certificates;
 mod confirms;
 mod connecting;
 mod consumers;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use amqp_sansio::session::Level;
 use amqp_sansio::{TlsParameters, Uri};
 use futures_rustls::{TlsAcceptor, TlsConnector};
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -12,7 +13,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::setup_error;
-use super::verify::AnyCertificate;
+use super::verify::{Trust, Verifier};
 use crate::Result;
 use crate::engine::{BoxStream, background, unblock};
 
@@ -63,10 +64,24 @@ impl Connector {
 }
 
 fn with_advice(error: io::Error) -> io::Error {
-    use rustls::{CertificateError::UnknownIssuer, Error::*};
+    use rustls::CertificateError::{Other, UnknownIssuer};
+    use rustls::Error::{InvalidCertificate, InvalidMessage};
     let advice = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(InvalidMessage(_)) => "the port may not be a TLS one, so try amqp:// or port 5671",
         Some(InvalidCertificate(UnknownIssuer)) => "give its authority with cacertfile",
+        // rustls has no variants for these two.
+        Some(InvalidCertificate(Other(cause))) => match cause.to_string() {
+            cause if cause.contains("CaUsedAsEndEntity") => {
+                "the server shows an authority's certificate as its own, as `openssl req -x509` \
+                 makes them; to trust it, give that very certificate with cacertfile"
+            }
+            cause if cause.contains("UnsupportedCertVersion") => {
+                "the server's certificate is of X.509 version 1, which no authority can vouch for \
+                 here; issue it again with a subjectAltName (`openssl x509 -req -extfile`), or \
+                 give that very certificate with cacertfile"
+            }
+            _ => return error,
+        },
         _ => return error,
     };
     io::Error::new(error.kind(), format!("{error}; {advice}"))
@@ -88,6 +103,10 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
+fn verifier(trust: Trust) -> Arc<Verifier> {
+    Arc::new(Verifier { trust, algorithms: provider().signature_verification_algorithms })
+}
+
 fn client_config(settings: ClientSettings, parameters: TlsParameters) -> Result<ClientConfig> {
     if parameters.key_password.is_some() {
         return Err(setup_error(
@@ -102,11 +121,11 @@ fn client_config(settings: ClientSettings, parameters: TlsParameters) -> Result<
                 Level::Warn,
                 "verify=verify_none: the broker's certificate is not checked",
             );
-            builder
-                .dangerous()
-                .with_custom_certificate_verifier(Arc::new(AnyCertificate(provider())))
+            builder.dangerous().with_custom_certificate_verifier(verifier(Trust::Anybody))
         }
-        Some(path) => builder.with_root_certificates(read_roots(&path)?),
+        Some(path) => {
+            builder.dangerous().with_custom_certificate_verifier(verifier(read_trust(&path)?))
+        }
         None => builder.with_root_certificates(system_roots()?),
     };
     let named = match (parameters.certificate_file, parameters.key_file) {
@@ -133,8 +152,8 @@ pub fn server_config(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Resu
     let builder = match client_ca {
         None => builder.with_no_client_auth(),
         Some(path) => {
-            let verifier =
-                WebPkiClientVerifier::builder_with_provider(read_roots(path)?.into(), provider());
+            let roots = roots_of(&read_chain(path)?, path)?;
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
             builder.with_client_cert_verifier(verifier.build().map_err(setup_error)?)
         }
     };
@@ -164,9 +183,16 @@ fn system_roots() -> Result<RootCertStore> {
     Ok(roots)
 }
 
-fn read_roots(path: &Path) -> Result<RootCertStore> {
+fn read_trust(path: &Path) -> Result<Trust> {
+    let certificates = read_chain(path)?;
+    let roots = roots_of(&certificates, path)?;
+    let authorities = WebPkiServerVerifier::builder_with_provider(roots.into(), provider());
+    Ok(Trust::File { authorities: authorities.build().map_err(setup_error)?, certificates })
+}
+
+fn roots_of(certificates: &[CertificateDer<'_>], path: &Path) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    for certificate in read_chain(path)? {
+    for certificate in certificates.iter().cloned() {
         roots.add(certificate).map_err(|error| setup_error(format_args!("{path:?}: {error}")))?;
     }
     Ok(roots)
