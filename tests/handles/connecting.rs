@@ -213,3 +213,43 @@ fn no_secret_shows_in_debug() {
         assert!(!shown.contains(as_numbers.trim_matches(['[', ']'])), "{shown}");
     });
 }
+
+#[test]
+fn a_call_before_the_first_connection_has_a_deadline_and_each_attempt_is_an_event() {
+    in_real_time(async || {
+        let (_, nobody) = listen();
+        let policy = amqp_sansio_adapters::Policy::new().retry_first_connect(true);
+        let options = options_for(&format!("amqp://{nobody}")).recovery(policy);
+        let (connection, driver) =
+            Connection::dial(Tokio, options.call_timeout(Duration::from_millis(200))).unwrap();
+        let mut events = connection.events();
+        spawn(driver);
+        must_be!(connection.open_channel().await, Err(Error::Timeout("the connection to open")));
+        for attempt in 1..=2 {
+            must_be!(events.recv().await, Some(ConnectionEvent::Reconnecting { attempt: it, .. }) if it == attempt);
+            let cause = must_be!(events.recv().await, Some(ConnectionEvent::AttemptFailed { cause, .. }) => cause);
+            let source = std::error::Error::source(&cause).and_then(|source| source.downcast_ref());
+            assert_eq!(
+                source.map(std::io::Error::kind),
+                Some(std::io::ErrorKind::ConnectionRefused)
+            );
+            assert!(cause.is_retryable() && !cause.is_timeout());
+        }
+    });
+}
+
+#[test]
+fn errors_tell_a_mistake_and_a_refusal_from_what_may_pass() {
+    paused(async || {
+        let (connection, channel, mut peer) = open(options()).await;
+        let kind = |error: Error| (error.is_timeout(), error.is_retryable());
+        let mistake = channel.declare_queue("q".repeat(256).as_str()).await.unwrap_err();
+        assert!(matches!(mistake, Error::Misuse(_)) && kind(mistake) == (false, false));
+        let unconfirmed = channel.publish("", "q", "").await.unwrap().await.unwrap_err();
+        assert_eq!(kind(unconfirmed), (true, true));
+        peer.send(1, not_found()).await;
+        assert_eq!(kind(channel.closed().await), (false, false));
+        peer.send(0, forced_close()).await;
+        assert_eq!(kind(connection.closed().await), (false, true));
+    });
+}

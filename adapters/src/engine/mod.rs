@@ -20,7 +20,9 @@ mod waiters;
 pub use driver::Driver;
 pub use runtime::{BoxFuture, Runtime, Socket, Stream};
 
-pub(crate) use dial::{Dialler, configure};
+pub(crate) use dial::Dialler;
+#[cfg(any(feature = "tokio", feature = "smol", feature = "async-std", feature = "blocking"))]
+pub(crate) use dial::configure;
 pub(crate) use link::Transport;
 pub(crate) use machine::{Connector, Machine, NotDone, Topic};
 #[cfg(any(feature = "smol", feature = "async-std"))]
