@@ -301,7 +301,7 @@ impl Session<'_> {
                 let body = publish.body();
                 state.heard.publishes += 1;
                 state.bodies.push(String::from_utf8_lossy(&body[..body.len().min(KEPT)]).into());
-                if publish.mandatory {
+                if publish.mandatory && publish.routing_key() == "nowhere" {
                     server.return_message(&publish)?;
                 }
                 if let Some(id) = publish.id {
