@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use amqp_sansio_adapters::{Bytes, Credentials, Policy};
+use amqp_sansio_adapters::{Bytes, Credentials};
 
 use super::{Channel, connect, wait};
-use crate::support::{Sockets, explore, options, pass_time_until, run_as_application};
+use crate::support::{Sockets, explore, options, pass_time_until, recovery, run_as_application};
 
 /// A body whose drop uses its connection.
 struct Owner(Vec<u8>, Channel);
@@ -62,7 +62,7 @@ fn a_providers_error_is_formatted_outside_the_lock() {
             1 => Err(NoToken.into()),
             _ => Ok(Credentials::new("guest")),
         };
-        let connection = connect(options().recovery(Policy::new()).credentials_provider(provider));
+        let connection = connect(options().recovery(recovery()).credentials_provider(provider));
         broker.model.update(|model| model.cut_connections());
         pass_time_until(|| calls.load(Relaxed) > 2 && connection.is_open());
     });

@@ -1,11 +1,11 @@
 //! Every wait ends with the connection, whichever side ends it.
 
-use amqp_sansio_adapters::{ConnectionEvent, Policy, ReplyCode, model};
+use amqp_sansio_adapters::{ConnectionEvent, ReplyCode, model};
 use amqp_sansio_broker::Model;
 use shuttle::thread::JoinHandle;
 
 use super::{Connection, Publisher, confirmed, connect, join, on_thread, publish, wait};
-use crate::support::{Broker, Sockets, Watched, body, explore, options, pass_time_until};
+use crate::support::{Broker, Sockets, Watched, body, explore, options, pass_time_until, recovery};
 
 /// Threads that wait for a delivery, for the end, and for a reply.
 fn waiters(broker: &Broker, connection: &Connection) -> [JoinHandle<()>; 3] {
@@ -95,7 +95,7 @@ fn the_last_handles_drop_closes_the_connection() {
 fn callers_go_on_over_the_new_socket_after_a_cut() {
     explore(Sockets::Either, |broker| {
         broker.declare(&["a", "b"]);
-        let connection = connect(options().recovery(Policy::new()).send_buffer(4000));
+        let connection = connect(options().recovery(recovery()).send_buffer(4000));
         let (channel, mut events) = (wait(connection.open_channel()).unwrap(), connection.events());
         let publisher = Publisher::start(&connection, "a");
         publisher.wait_for_some();

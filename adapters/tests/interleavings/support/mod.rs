@@ -28,6 +28,11 @@ pub fn options() -> Options {
         .close_timeout(NEVER)
 }
 
+/// Its backoff is too short to have a random part, which no seed would repeat.
+pub fn recovery() -> Policy {
+    Policy::new().initial_backoff(Duration::from_nanos(100))
+}
+
 /// A number below `bound` that belongs to the schedule.
 pub fn choose(bound: usize) -> usize {
     thread_rng().gen_range(0..bound)
