@@ -5,23 +5,11 @@ use crate::wire::Property;
 use crate::{Content, Properties};
 
 /// The headers that the broker adds on the way, or would route by once more.
-const BROKERS_HEADERS: [&str; 11] = [
-    "CC",
-    "BCC",
-    "x-delivery-count",
-    "x-stream-offset",
-    "x-death",
-    "x-first-death-exchange",
-    "x-first-death-queue",
-    "x-first-death-reason",
-    "x-last-death-exchange",
-    "x-last-death-queue",
-    "x-last-death-reason",
-];
+const BROKERS_HEADERS: [&str; 4] = ["CC", "BCC", "x-delivery-count", "x-stream-offset"];
 
 /// The message as it is passed on, without what the broker added or would act on again: `user_id`,
-/// `expiration`, and the headers `CC`, `BCC`, `x-death`, `x-first-death-*`, `x-last-death-*`,
-/// `x-delivery-count` and `x-stream-offset`. For an exact copy, convert its `message`.
+/// `expiration`, and the headers `CC`, `BCC`, `x-delivery-count` and `x-stream-offset`. `x-death` stays,
+/// since it tells why a message was parked. For an exact copy, convert its `message`.
 impl<'a> From<&'a Delivery<'_>> for Content<'a> {
     fn from(delivery: &'a Delivery<'_>) -> Self {
         let (exact, properties) = (Self::from(&delivery.message), delivery.properties());

@@ -37,7 +37,7 @@ impl Channel {
 /// [`Error::DroppedUnsettled`].
 ///
 /// Given as the content of a publish, it leaves out what the broker added or would act on again, such
-/// as `user_id`, `expiration` and `x-death`. `&*delivery` is an exact copy.
+/// as `user_id`, `expiration` and `CC`. `&*delivery` is an exact copy.
 pub struct Delivery {
     inner: client::Delivery<'static>,
     /// Meaningful only if it `is_fetched`. An `Option` would make every delivery a word longer.

@@ -75,7 +75,8 @@ fn confirms(count: usize) {
 fn waiting_publishers(count: usize) {
     static BODY: [u8; 8 * KIB] = [0; _];
     on_a_channel(async |channel| {
-        let publish = async |channel: Channel| channel.publish("", "none", &BODY).await.map(drop);
+        let publish =
+            async |channel: Channel| channel.publish("amq.direct", "none", &BODY).await.map(drop);
         let tasks = JoinSet::from_iter((0..count).map(|_| publish(channel.clone())));
         assert!(tasks.join_all().await.iter().all(Result::is_ok));
     });

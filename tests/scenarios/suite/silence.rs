@@ -139,7 +139,6 @@ pub async fn a_delivery_is_passed_on_without_what_the_broker_would_act_on(target
         .with_user_id("somebody else")
         .with_expiration("0")
         .with_header("CC", ["elsewhere"])
-        .with_header("x-first-death-reason", "expired")
         .with_header("x-delivery-count", 3)
         .with_header("x-stream-offset", 7);
     let content = Content::new("body").properties(&received);
