@@ -103,7 +103,7 @@ impl Delivery {
 
     #[inline]
     fn with(inner: client::Delivery<'static>, remaining: Option<u32>, settler: Settler) -> Self {
-        let is_seen_to = (!inner.needs_ack).into();
+        let is_seen_to = matches!(settler, Settler::None).into();
         let (is_fetched, remaining) = (remaining.is_some(), remaining.unwrap_or(0));
         Self { inner, remaining, is_fetched, settler, is_seen_to, is_cloned: false.into() }
     }

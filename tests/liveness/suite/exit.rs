@@ -182,7 +182,8 @@ fn stall_all(launcher: Launcher) {
     let peer = Peer::start();
     let finished = run(launcher, &[&peer; 3], || peer.set(|peer| peer.is_stalled = true));
     assert!(finished.took >= CLOSE_TIMEOUT, "the messages had only {:?}", finished.took);
-    assert_within(2 * CLOSE_TIMEOUT, &finished);
+    // One after another they would take three. Dropping a runtime can add a second to the one.
+    assert_within(CLOSE_TIMEOUT * 5 / 2, &finished);
 }
 
 /// The healthy one is in the middle, so that it is neither first nor last in any order.
