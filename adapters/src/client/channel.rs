@@ -1,4 +1,4 @@
-//! A channel's handle: its life, and its requests. Publishing and consuming have their own files.
+//! A channel's handle: opening, closing and requests. Publishing and consuming have their own files.
 
 use std::fmt;
 use std::sync::Arc;
