@@ -2,7 +2,7 @@
 
 use super::application::Application;
 use super::messages::JOBS;
-use super::{run_case, seeds};
+use super::{cut_everywhere, seeds};
 use crate::support::*;
 
 struct Channels {
@@ -84,28 +84,12 @@ fn session(republishes: bool, direction: Direction, loss: Loss, at: Option<usize
     [first, total]
 }
 
-/// The kinds of cut take turns from byte to byte, so that each meets every frame.
-fn cut_everywhere(direction: Direction) {
-    let kinds = Loss::ALL.map(|loss| [(false, loss), (true, loss)]).concat();
-    let stride = if seeds().is_some() { 1 } else { kinds.len() };
-    let mut cuts = [0, 0];
-    for (turn, (republishes, loss)) in kinds.into_iter().enumerate() {
-        let [first, total] = session(republishes, direction, loss, None);
-        for offset in (turn % stride..total).step_by(stride) {
-            let case = (republishes, direction, loss, offset);
-            run_case(case, || session(republishes, direction, loss, Some(offset)));
-            cuts[usize::from(offset >= first)] += 1;
-        }
-    }
-    println!("{direction:?}: {} cuts before the session's own loss, {} after", cuts[0], cuts[1]);
-}
-
 #[test]
 fn a_cut_at_any_byte_that_the_client_sends_breaks_no_promise() {
-    cut_everywhere(Direction::ToPeer);
+    cut_everywhere(Direction::ToPeer, seeds().is_some(), session);
 }
 
 #[test]
 fn a_cut_at_any_byte_that_the_broker_sends_breaks_no_promise() {
-    cut_everywhere(Direction::ToClient);
+    cut_everywhere(Direction::ToClient, seeds().is_some(), session);
 }

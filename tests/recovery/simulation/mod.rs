@@ -3,19 +3,15 @@
 //! `RECOVERY_SEEDS=100000` runs that many histories, and every kind of cut at every offset.
 
 mod application;
+mod cases;
 mod cuts;
 mod histories;
 mod intent;
 mod messages;
 
-use std::fmt::Debug;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use self::cases::{cut_everywhere, run_case, variable};
+use crate::support::{Direction, Loss};
 
 fn seeds() -> Option<u64> {
-    std::env::var("RECOVERY_SEEDS").ok().map(|seeds| seeds.parse().expect("a count of seeds"))
-}
-
-/// Names the case if it fails, so that it can be run again.
-fn run_case<T>(case: impl Debug, run: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| panic!("that was in {case:?}"))
+    variable("RECOVERY_SEEDS")
 }

@@ -6,7 +6,7 @@ use amqp_sansio::session::Config;
 use amqp_sansio::{ChannelId, ChannelMode};
 
 use super::steps::*;
-use super::{run_case, variable};
+use super::{cut_everywhere, variable};
 use crate::careless::*;
 
 struct Channels {
@@ -104,28 +104,12 @@ fn history(republishes: bool, direction: Direction, loss: Loss, at: Option<usize
     [first, app.world.carried(direction)]
 }
 
-/// The kinds of cut take turns from byte to byte, so that each meets every frame.
-fn cut_everywhere(direction: Direction) {
-    let kinds = Loss::ALL.map(|loss| [(false, loss), (true, loss)]).concat();
-    let stride = if variable("SESSION_SEEDS").is_some() { 1 } else { kinds.len() };
-    let mut cuts = [0, 0];
-    for (turn, (republishes, loss)) in kinds.into_iter().enumerate() {
-        let [first, total] = history(republishes, direction, loss, None);
-        for offset in (turn % stride..total).step_by(stride) {
-            let case = (republishes, direction, loss, offset);
-            run_case(case, || history(republishes, direction, loss, Some(offset)));
-            cuts[usize::from(offset >= first)] += 1;
-        }
-    }
-    println!("{direction:?}: {} cuts before the history's own loss, {} after", cuts[0], cuts[1]);
-}
-
 #[test]
 fn a_cut_at_any_byte_that_the_client_sends_breaks_no_promise() {
-    cut_everywhere(Direction::ToPeer);
+    cut_everywhere(Direction::ToPeer, variable("SESSION_SEEDS").is_some(), history);
 }
 
 #[test]
 fn a_cut_at_any_byte_that_the_broker_sends_breaks_no_promise() {
-    cut_everywhere(Direction::ToClient);
+    cut_everywhere(Direction::ToClient, variable("SESSION_SEEDS").is_some(), history);
 }

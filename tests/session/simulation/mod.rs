@@ -3,24 +3,15 @@
 //! `SESSION_SEEDS=100000` runs that many histories, and every kind of cut at every offset.
 //! `SESSION_SEED=7` runs that one history.
 
+#[path = "../../recovery/simulation/cases.rs"]
+mod cases;
 mod cuts;
 mod histories;
 mod memory;
 mod steps;
 
-use std::fmt::Debug;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use crate::careless::Choices;
-
-fn variable(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|value| value.parse().expect("a number"))
-}
-
-/// Names the case if it fails, so that it can be run again.
-fn run_case<T>(case: impl Debug, run: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| panic!("that was in {case:?}"))
-}
+use self::cases::{cut_everywhere, run_case, variable};
+use crate::careless::{Choices, Direction, Loss};
 
 /// A linear congruence, so that a seed means the same history with any version of any crate.
 struct Dice(u64);
