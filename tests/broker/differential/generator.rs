@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use super::Steps;
 use super::channel::ChannelState;
-use super::side::{CHANNELS, ChannelCommand, Observation};
+use super::side::{CHANNELS, ChannelCommand};
 use crate::support::*;
 
 const QUEUES: usize = 3;
@@ -106,13 +106,6 @@ impl Generator {
             1 => "amq.missing".into(),
             index => self.name("x", index % EXCHANGES),
         }
-    }
-
-    fn reset(&mut self, channel: usize) {
-        let (kind, index) =
-            (self.dice.pick(&["q", "q", "q", "grave"]), self.dice.pick(&[0, 0, 0, 1, 2]));
-        self.channels[channel] =
-            ChannelState { queue: self.name(kind, index), ..ChannelState::default() };
     }
 
     fn new_queue(&mut self, index: usize) -> QueueDeclare<'static> {
@@ -316,7 +309,7 @@ impl Generator {
         self.next_step()
     }
 
-    fn try_step(&mut self) -> Option<ChannelCommand> {
+    fn roll(&mut self) -> Option<ChannelCommand> {
         let channel = self.dice.below(CHANNELS);
         let ChannelState { queue, is_orphaned, is_transactional, uncommitted, consumers, .. } =
             &self.channels[channel];
@@ -360,34 +353,29 @@ impl Generator {
 }
 
 impl Steps for Generator {
-    fn next_step(&mut self) -> ChannelCommand {
+    fn try_step(&mut self) -> Option<ChannelCommand> {
         self.serial += 1;
-        let planned = self.planned.pop_front();
-        planned.or_else(|| std::iter::repeat_with(|| self.try_step()).flatten().next()).unwrap()
+        self.planned.pop_front().or_else(|| self.roll())
     }
 
-    fn learn(&mut self, step: &ChannelCommand, observation: &Observation) {
-        match observation.reply.as_ref().map(kind_of) {
-            Ok(MethodKind::ChannelCloseOk) | Err((Soft(_), ..)) => self.reset(step.channel),
-            Ok(MethodKind::ConnectionCloseOk) | Err(_) => {
-                (step.channel % 2..CHANNELS).step_by(2).for_each(|channel| self.reset(channel))
-            }
-            Ok(_) => self.channels[step.channel]
-                .learn(&step.command, observation.reply.as_ref().unwrap()),
+    fn channel(&mut self, channel: usize) -> &mut ChannelState {
+        &mut self.channels[channel]
+    }
+
+    fn reset(&mut self, channel: usize) {
+        let (kind, index) =
+            (self.dice.pick(&["q", "q", "q", "grave"]), self.dice.pick(&[0, 0, 0, 1, 2]));
+        self.channels[channel] =
+            ChannelState { queue: self.name(kind, index), ..ChannelState::default() };
+    }
+
+    fn on_queue_gone(&mut self, queue: &str) {
+        // RabbitMQ may fail a commit that has publishes for a queue that has gone.
+        for channel in (0..CHANNELS).filter(|channel| self.channels[*channel].has_published) {
+            self.planned.push_front(step(channel, TxRollback {}));
         }
-        for (channel, heard) in &observation.events {
-            self.channels[*channel].hear(heard);
-        }
-        for (queue, _) in observation.counts.iter().filter(|(_, counts)| counts.is_err()) {
-            // RabbitMQ may fail a commit that has publishes for a queue that has gone.
-            for channel in (0..CHANNELS).filter(|channel| self.channels[*channel].has_published) {
-                self.planned.push_front(self::step(channel, TxRollback {}));
-            }
-            let users = self.channels.iter_mut().filter(|channel| channel.queue == *queue);
-            users.for_each(|channel| {
-                channel.is_orphaned =
-                    !channel.unsettled.is_empty() || !channel.uncommitted.is_empty()
-            });
+        for channel in self.channels.iter_mut().filter(|channel| channel.queue == queue) {
+            channel.is_orphaned = !channel.unsettled.is_empty() || !channel.uncommitted.is_empty();
         }
     }
 

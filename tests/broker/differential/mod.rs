@@ -8,9 +8,10 @@ mod generator;
 mod quorum;
 mod side;
 
+use self::channel::ChannelState;
 use self::generator::Generator;
 use self::quorum::QuorumGenerator;
-use self::side::{ChannelCommand, Observation, Side};
+use self::side::{CHANNELS, ChannelCommand, Observation, Side};
 use crate::support::*;
 
 const STEPS: usize = 250;
@@ -18,10 +19,36 @@ const STEPS: usize = 250;
 const SETTLING: Duration = Duration::from_secs(5);
 
 trait Steps {
-    fn next_step(&mut self) -> ChannelCommand;
+    /// A planned step or a random one. `None` if the dice fell on one that cannot be taken now.
+    fn try_step(&mut self) -> Option<ChannelCommand>;
+
+    fn channel(&mut self, channel: usize) -> &mut ChannelState;
+
+    /// Starts a channel anew, after its close.
+    fn reset(&mut self, channel: usize);
+
+    fn on_queue_gone(&mut self, _queue: &str) {}
+
+    fn next_step(&mut self) -> ChannelCommand {
+        std::iter::repeat_with(|| self.try_step()).flatten().next().unwrap()
+    }
 
     /// Keeps track of what later steps may refer to.
-    fn learn(&mut self, step: &ChannelCommand, observation: &Observation);
+    fn learn(&mut self, step: &ChannelCommand, observation: &Observation) {
+        match observation.reply.as_ref().map(|reply| (kind_of(reply), reply)) {
+            Ok((MethodKind::ChannelCloseOk, _)) | Err((Soft(_), ..)) => self.reset(step.channel),
+            Ok((MethodKind::ConnectionCloseOk, _)) | Err(_) => {
+                (step.channel % 2..CHANNELS).step_by(2).for_each(|channel| self.reset(channel))
+            }
+            Ok((_, reply)) => self.channel(step.channel).learn(&step.command, reply),
+        }
+        for (channel, heard) in &observation.events {
+            self.channel(*channel).hear(heard);
+        }
+        for (queue, _) in observation.counts.iter().filter(|(_, counts)| counts.is_err()) {
+            self.on_queue_gone(queue);
+        }
+    }
 
     fn cleanup(&self) -> impl Iterator<Item = Method<'static>>;
 }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::Steps;
 use super::channel::ChannelState;
 use super::generator::{Dice, step};
-use super::side::{CHANNELS, ChannelCommand, Observation};
+use super::side::{CHANNELS, ChannelCommand};
 use crate::support::*;
 
 pub struct QuorumGenerator {
@@ -46,11 +46,6 @@ impl QuorumGenerator {
         this
     }
 
-    fn reset(&mut self, channel: usize) {
-        let queue = self.queues[self.dice.pick(&[0, 0, 0, 1])].queue.to_string();
-        self.channels[channel] = ChannelState { queue, ..ChannelState::default() };
-    }
-
     fn publish(&mut self, channel: usize) -> ChannelCommand {
         let properties = match self.dice.below(8) {
             0 => Properties::new().with_header("z", 1).with_header("a", 2),
@@ -63,7 +58,7 @@ impl QuorumGenerator {
         ChannelCommand { channel, command: Command::Message(message) }
     }
 
-    fn try_step(&mut self) -> Option<ChannelCommand> {
+    fn roll(&mut self) -> Option<ChannelCommand> {
         let channel = self.dice.below(CHANNELS);
         let (state, dice) = (&self.channels[channel], &mut self.dice);
         let ChannelState { queue, unsettled, consumers, .. } = state;
@@ -107,24 +102,18 @@ impl QuorumGenerator {
 }
 
 impl Steps for QuorumGenerator {
-    fn next_step(&mut self) -> ChannelCommand {
+    fn try_step(&mut self) -> Option<ChannelCommand> {
         self.serial += 1;
-        let planned = self.planned.pop_front();
-        planned.or_else(|| std::iter::repeat_with(|| self.try_step()).flatten().next()).unwrap()
+        self.planned.pop_front().or_else(|| self.roll())
     }
 
-    fn learn(&mut self, step: &ChannelCommand, observation: &Observation) {
-        match observation.reply.as_ref().map(kind_of) {
-            Ok(MethodKind::ChannelCloseOk) | Err((Soft(_), ..)) => self.reset(step.channel),
-            Ok(MethodKind::ConnectionCloseOk) | Err(_) => {
-                (step.channel % 2..CHANNELS).step_by(2).for_each(|channel| self.reset(channel))
-            }
-            Ok(_) => self.channels[step.channel]
-                .learn(&step.command, observation.reply.as_ref().unwrap()),
-        }
-        for (channel, heard) in &observation.events {
-            self.channels[*channel].hear(heard);
-        }
+    fn channel(&mut self, channel: usize) -> &mut ChannelState {
+        &mut self.channels[channel]
+    }
+
+    fn reset(&mut self, channel: usize) {
+        let queue = self.queues[self.dice.pick(&[0, 0, 0, 1])].queue.to_string();
+        self.channels[channel] = ChannelState { queue, ..ChannelState::default() };
     }
 
     fn cleanup(&self) -> impl Iterator<Item = Method<'static>> {
