@@ -64,6 +64,19 @@ impl<R: Role> Connection<R> {
         self.close_for(CloseReason::new(R::SIDE, code, text.as_ref(), MethodId::default()), now);
     }
 
+    /// Whether a close has begun, on either side.
+    pub fn is_closing(&self) -> bool {
+        self.stage == Stage::Closing
+    }
+
+    /// Keeps a close that is under way from timing out before `until`. Call it if you know that what
+    /// was written is still on its way, as when the socket's own buffer is draining slowly.
+    pub fn extend_close(&mut self, until: Instant) {
+        if self.is_closing() {
+            self.timers.deadline = self.timers.deadline.max(Some(until));
+        }
+    }
+
     /// Closes a channel after its earlier commands. The role's `ChannelClosed` event follows.
     ///
     /// The server requeues the channel's unsettled deliveries. Confirms that have not arrived by the

@@ -252,6 +252,11 @@ impl RecoveringClient {
         }
     }
 
+    /// See [`Connection::extend_close`](crate::Connection::extend_close).
+    pub fn extend_close(&mut self, until: Instant) {
+        self.client.extend_close(until);
+    }
+
     /// Ends for good and at once, as [`Client::abort`](crate::Connection::abort) does.
     pub fn abort(&mut self, error: Error) {
         self.stop_recovering();

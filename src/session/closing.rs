@@ -71,6 +71,19 @@ impl Session {
         }
     }
 
+    /// Whether [`close`](Self::close) has been called.
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    /// See [`Connection::extend_close`](crate::Connection::extend_close).
+    pub fn extend_close(&mut self, until: Instant) {
+        if let Some(closing) = &mut self.closing {
+            closing.deadline = closing.deadline.max(until);
+            self.client.extend_close(until);
+        }
+    }
+
     /// Ends at once with no close. What was outstanding fails with `error`.
     pub fn abort(&mut self, error: crate::Error) {
         self.collect();
@@ -101,7 +114,7 @@ impl Session {
         let Some(closing) = &mut self.closing else { return };
         let progress = (closing.goal.saturating_sub(self.written), unconfirmed);
         if closing.progress.replace(progress) != Some(progress) {
-            closing.deadline = self.now + timeout;
+            closing.deadline = closing.deadline.max(self.now + timeout);
         }
         if unconfirmed == 0 && !core::mem::replace(&mut closing.is_sent, true) {
             self.note_interruptions();

@@ -144,6 +144,14 @@ impl Machine for ClientMachine {
         self.session.close(now);
     }
 
+    fn is_closing(&self) -> bool {
+        self.session.is_closing()
+    }
+
+    fn extend_close(&mut self, until: Instant) {
+        self.session.extend_close(until);
+    }
+
     fn abort(&mut self, cause: Error) {
         self.has_stopped_cleanly = !self.session.has_messages_at_risk();
         self.session.abort(amqp_sansio::Error::Transport(TransportError::new(cause)));

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -18,11 +19,13 @@ use super::sync::{self, Mutex, MutexGuard, lock, thread};
 
 /// How many lines may wait for a logger that is stuck. Any more are counted and dropped.
 const MAX_LINES: usize = 4096;
-/// How long an exit waits for the lines that were logged before it.
+/// How long an exit waits for lines to be written.
 const EXIT_WAIT: Duration = Duration::from_millis(100);
 
+pub(super) type Line = Box<dyn Display + Send>;
+
 enum Job {
-    Log { level: Level, line: Box<dyn Display + Send>, subscriber: Dispatch },
+    Log { level: Level, line: Line, subscriber: Dispatch },
     Drop(#[expect(dead_code, reason = "it is only dropped")] Bytes),
 }
 
@@ -98,8 +101,27 @@ fn write(level: Level, line: &dyn Display, dropped: u64) {
 
 /// Gives the thread a moment to finish, if it is at work.
 pub(super) fn wait_for_log() {
+    let process = Some(std::process::id());
+    wait_briefly(|| sync::try_lock(&QUEUE).is_some_and(|queue| queue.worker != process));
+}
+
+/// Writes to standard error. A thread does it, since the stream may be locked or full.
+pub(super) fn print(lines: Vec<Line>) {
+    if lines.is_empty() {
+        return;
+    }
+    let print = move || {
+        let text = String::from_iter(lines.iter().map(|line| format!("amqp-sansio: {line}\n")));
+        let _ = std::io::stderr().write_all(text.as_bytes());
+    };
+    if let Ok(printer) = std::thread::Builder::new().spawn(print) {
+        wait_briefly(|| printer.is_finished());
+    }
+}
+
+fn wait_briefly(is_done: impl Fn() -> bool) {
     let began = Instant::now();
-    while queue().worker == Some(std::process::id()) && began.elapsed() < EXIT_WAIT {
+    while !is_done() && began.elapsed() < EXIT_WAIT {
         thread::sleep(Duration::from_micros(200));
     }
 }

@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use amqp_sansio::Instant;
 
+use super::background::Line;
 use super::exit::{self, Progress};
-use super::sync::{self, Mutex, lock, thread, try_lock};
+use super::sync::{self, Mutex, lock, lock_within, thread, try_lock};
 use super::{Machine, Shared, background};
 
 /// How long the drops of drivers may block their threads, all together.
 const BLOCKING_TIME: Duration = Duration::from_secs(1);
 
-/// The clock of a departure. The runtime's may stand still, or need thread-local state that is gone.
+/// It has a clock of its own. The runtime's may stand still, or need thread-local state that is gone.
 pub(super) struct Departure {
     at: Instant,
     began: std::time::Instant,
+    pub(super) warnings: Vec<Line>,
 }
 
 impl Departure {
@@ -71,12 +73,28 @@ impl<M: Machine> Shared<M> {
             let progress = self.step(true);
             self.with(|_| ());
             match progress {
-                Progress::Done => return true,
+                Progress::Done => {
+                    self.print_warnings();
+                    return true;
+                }
                 _ if !may_go_on() => return false,
                 Progress::Moved => {}
                 Progress::Idle | Progress::Locked => thread::sleep(exit::PAUSE),
             }
         }
+    }
+
+    /// Prints what has gone wrong since the departure began. No logger can be relied on by then.
+    pub(super) fn print_warnings(&self) {
+        // An exit waits here for the thread that is printing them, and so does not cut it off.
+        let Some(_link) = lock_within(&self.link, exit::LOCK_TIMEOUT) else { return };
+        let Some(mut locked) = self.try_lock() else { return };
+        let state = &mut *locked;
+        state.machine.report(&mut state.effects);
+        state.hold_warnings();
+        let warnings = state.departure.as_mut().map(|it| std::mem::take(&mut it.warnings));
+        drop(locked);
+        background::print(warnings.unwrap_or_default());
     }
 
     /// One round of closing, by plain system calls, with no waker, logger or runtime. Unless it
@@ -89,12 +107,13 @@ impl<M: Machine> Shared<M> {
             return Progress::Done;
         }
         let Some(mut link) = try_lock(&self.link) else { return Progress::Locked };
+        let begin =
+            || Departure { at: self.latest.get(), began: sync::now(), warnings: Vec::new() };
+        let now = state.departure.get_or_insert_with(begin).now();
         if !link.leave_runtime() {
             state.stop();
             return Progress::Done;
         }
-        let begin = || Departure { at: self.latest.get(), began: sync::now() };
-        let now = state.departure.get_or_insert_with(begin).now();
         state.machine.close(now);
         state.report_written(&mut link);
         state.give_output(&mut link);
@@ -110,6 +129,7 @@ impl<M: Machine> Shared<M> {
         let mut state = self.lock();
         state.report_written(&mut link);
         state.give_input(read.map(|count| &buffer[..count]), now);
+        state.watch_close(&mut link, now);
         state.handle_timeout(now);
         if is_at_risk {
             return if has_moved { Progress::Moved } else { Progress::Idle };

@@ -14,7 +14,7 @@ use amqp_sansio::session::Level;
 use futures_io::{AsyncRead, AsyncWrite};
 use socket2::SockRef;
 
-use super::unsent::{self, UnsentLimit};
+use super::close_watch::SocketId;
 use super::{BoxStream, Runtime, Socket, Transport, background, unblock};
 use crate::tls::ClientSettings;
 use crate::{Error, Result};
@@ -34,7 +34,6 @@ pub(crate) fn configure(socket: SockRef<'_>) -> io::Result<()> {
         // The checker's sockets are not TCP.
         return Ok(());
     }
-    unsent::limit(&socket);
     socket.set_tcp_nodelay(true)
 }
 
@@ -50,19 +49,22 @@ impl Dialler {
         let connector = self.tls.connector(&uri).await?;
         let bypass = Arc::<AtomicBool>::default();
         let can_bypass = stream.is_none() && self.runtime.allows_direct_io();
+        let mut id = None;
         let opened = async {
             let stream = match stream {
                 Some(stream) => stream,
-                None => Box::pin(Dialled {
-                    socket: self.dial(&uri).await?,
-                    bypass: bypass.clone(),
-                    unsent: UnsentLimit::default(),
-                }),
+                None => {
+                    let socket = self.dial(&uri).await?;
+                    id = Some(SocketId::of(&socket.system()));
+                    Box::pin(Dialled { socket, bypass: bypass.clone() })
+                }
             };
             connector.secure(stream).await
         };
         match opened.await {
-            Ok(stream) => Ok(Transport { stream, bypass: can_bypass.then_some(bypass) }),
+            Ok(stream) => {
+                Ok(Transport { stream, bypass: can_bypass.then_some(bypass), socket: id })
+            }
             Err(cause) => Err(Error::Connect { endpoint: name, cause: cause.into() }),
         }
     }
@@ -110,7 +112,6 @@ impl Dialler {
 struct Dialled {
     socket: Box<dyn Socket>,
     bypass: Arc<AtomicBool>,
-    unsent: UnsentLimit,
 }
 
 fn directly<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
@@ -147,19 +148,13 @@ impl AsyncWrite for Dialled {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { socket, bypass, unsent } = &mut *self;
-        unsent.adjust(&socket.system());
-        let written = match slices {
-            _ if bypass.load(Ordering::Relaxed) => {
-                directly((&*socket.system()).write_vectored(slices))
+        match slices {
+            _ if self.bypass.load(Ordering::Relaxed) => {
+                directly((&*self.socket.system()).write_vectored(slices))
             }
-            [only] => Pin::new(&mut **socket).poll_write(cx, only),
-            _ => Pin::new(&mut **socket).poll_write_vectored(cx, slices),
-        };
-        if let Poll::Ready(Ok(written)) = written {
-            unsent.on_write(slices.iter().map(|slice| slice.len()).sum(), written);
+            [only] => Pin::new(&mut *self.socket).poll_write(cx, only),
+            _ => Pin::new(&mut *self.socket).poll_write_vectored(cx, slices),
         }
-        written
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -207,6 +207,7 @@ impl<M: Machine> Loop<M> {
         }
         let is_large = input.as_ref().is_ok_and(|input| input.len() > LARGE_READ);
         state.give_input(input, now);
+        state.watch_close(&mut link, now);
         if let Some(judged) = judged {
             state.handle_timeout(judged);
         }

@@ -2,19 +2,20 @@
 //!
 //! smol's and async-std's executors and the blocking adapter's threads simply stop when `main`
 //! returns, and handles that other tasks hold are never dropped, so only an exit hook sees them all.
-//! Thread-local state is gone by then, so the hook runs no waker, logger or runtime.
+//! Thread-local state is gone by then, so the hook runs no waker, logger or runtime. It is quiet
+//! unless it fails.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::sync::{self, Mutex, lock, thread};
+use super::sync::{self, Mutex, lock, lock_within, thread};
 use super::{Machine, Shared, background};
 
 /// The sleep between rounds in which nothing moved.
 pub(super) const PAUSE: Duration = Duration::from_millis(1);
 /// How long a connection may stay locked before it is given up.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How one round of closing a connection went.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub(crate) enum Progress {
 
 pub(crate) trait Closable: Send + Sync {
     fn step(&self) -> Progress;
+    fn print_warnings(&self);
 
     /// Gives the connection back to its driver, since the checker needs every thread to end.
     #[cfg(shuttle)]
@@ -36,6 +38,10 @@ pub(crate) trait Closable: Send + Sync {
 impl<M: Machine> Closable for Shared<M> {
     fn step(&self) -> Progress {
         self.step(false)
+    }
+
+    fn print_warnings(&self) {
+        self.print_warnings();
     }
 
     #[cfg(shuttle)]
@@ -78,15 +84,17 @@ impl Drop for Registration {
 }
 
 extern "C" fn at_exit() {
+    let all = close_all();
+    all.iter().for_each(|closed| closed.print_warnings());
     // They are leaked, since the last reference's drop would take the runtime's socket with it.
-    std::mem::forget(close_all());
+    std::mem::forget(all);
     background::wait_for_log();
 }
 
 /// Closes the connections side by side, so that they share one close timeout.
 pub(crate) fn close_all() -> Vec<Arc<dyn Closable>> {
     let process = std::process::id();
-    let registry = lock(&REGISTRY);
+    let Some(registry) = lock_within(&REGISTRY, LOCK_TIMEOUT) else { return Vec::new() };
     let own = registry.connections.values().filter(|(owner, _)| *owner == process);
     let all = own.filter_map(|(_, connection)| connection.upgrade()).collect::<Vec<_>>();
     drop(registry);

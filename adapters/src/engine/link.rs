@@ -9,6 +9,7 @@ use std::time::Duration;
 use amqp_sansio::{Instant, Output};
 
 use super::BoxStream;
+use super::close_watch::{CloseWatch, SocketId};
 use crate::Error;
 
 const MAX_SLICES: usize = 64;
@@ -21,6 +22,7 @@ pub(crate) struct Transport {
     pub(crate) stream: BoxStream,
     /// While this is set, the stream uses plain system calls and wakes nobody. `None` if it cannot.
     pub(crate) bypass: Option<Arc<AtomicBool>>,
+    pub(crate) socket: Option<SocketId>,
 }
 
 #[derive(Default)]
@@ -38,11 +40,15 @@ pub(super) struct Link {
     /// Until when that is waited for.
     drain_deadline: Option<Instant>,
     is_deadline_new: bool,
+    socket: Option<SocketId>,
+    /// All that the core has been told of.
+    written: u64,
+    close_watch: Option<CloseWatch>,
 }
 
 impl Link {
-    pub(super) fn new(Transport { stream, bypass }: Transport) -> Self {
-        Self { stream: Some(stream), bypass, ..Self::default() }
+    pub(super) fn new(Transport { stream, bypass, socket }: Transport) -> Self {
+        Self { stream: Some(stream), bypass, socket, ..Self::default() }
     }
 
     fn is_writable(&self) -> bool {
@@ -60,7 +66,12 @@ impl Link {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.drain_deadline
+        Instant::earliest(self.drain_deadline, self.close_watch.as_ref().map(CloseWatch::next_look))
+    }
+
+    /// Notes that the connection is closing, and tells until when its progress should keep it going.
+    pub(super) fn watch_close(&mut self, now: Instant, timeout: Duration) -> Option<Instant> {
+        self.close_watch.get_or_insert_with(|| CloseWatch::new(now, timeout)).patience
     }
 
     /// The place for more output, if the link can take any.
@@ -71,6 +82,7 @@ impl Link {
     /// How many bytes were written since this was last asked.
     pub(super) fn take_written(&mut self) -> usize {
         self.is_deadline_new = false;
+        self.written += self.unreported as u64;
         std::mem::take(&mut self.unreported)
     }
 
@@ -141,6 +153,10 @@ impl Link {
         self.poll_write(cx);
         if self.write_error.is_some() && self.drain_deadline.is_none() {
             self.drain_deadline = Some(now + DRAIN_TIME);
+            self.is_deadline_new = true;
+        }
+        if let Some(watch) = self.close_watch.as_mut().filter(|watch| watch.next_look() <= now) {
+            watch.look(self.socket, self.written + self.unreported as u64, self.batch.len(), now);
             self.is_deadline_new = true;
         }
         let may_read = is_wanted || self.write_error.is_some();

@@ -65,6 +65,9 @@ pub(crate) trait Machine: Send + 'static {
     fn has_messages_at_risk(&self) -> bool;
     /// Begins a graceful close.
     fn close(&mut self, now: Instant);
+    fn is_closing(&self) -> bool;
+    /// Keeps a close from timing out before `until`.
+    fn extend_close(&mut self, until: Instant);
     /// Ends for good and at once.
     fn abort(&mut self, cause: Error);
     /// Whether it has ended for good, and not only its present connection.

@@ -1,6 +1,7 @@
 //! What the client and the server share on every runtime: one lock, one driver, one way to wait.
 
 pub(crate) mod background;
+mod close_watch;
 mod departure;
 mod dial;
 mod driver;
@@ -14,7 +15,6 @@ mod shared;
 mod state;
 pub(crate) mod sync;
 mod unblock;
-mod unsent;
 mod waiters;
 
 pub use driver::Driver;

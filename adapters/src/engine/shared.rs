@@ -302,6 +302,7 @@ impl<M: Machine> Shared<M> {
         }
         let state = &mut *locked;
         state.machine.report(&mut state.effects);
+        state.hold_warnings();
         let driver = if state.must_wake_driver() { state.driver.waker.take() } else { None };
         // One waiter is the usual case, and taking it alone keeps the list's memory.
         let due = &mut state.effects.waiters.due;

@@ -6,6 +6,7 @@ use std::task::Waker;
 use amqp_sansio::Instant;
 use amqp_sansio::session::Level;
 
+use super::background::Line;
 use super::departure::Departure;
 use super::link::Link;
 use super::read_pause::ReadPause;
@@ -27,7 +28,7 @@ pub(super) struct State<M: Machine> {
 /// What work under the lock has called for, to be done once the lock is released.
 pub(crate) struct Effects<T> {
     pub(super) waiters: Waiters<Topic<T>>,
-    pub(super) log: Vec<(Level, Box<dyn Display + Send>)>,
+    pub(super) log: Vec<(Level, Line)>,
     /// The endpoint that the driver is to open a stream to, in place of any that it has.
     pub(super) dial: Option<usize>,
     /// The driver has something to look at other than output.
@@ -114,6 +115,15 @@ impl<M: Machine> State<M> {
         }
     }
 
+    /// Keeps a close going while its link moves.
+    pub(super) fn watch_close(&mut self, link: &mut Link, now: Instant) {
+        if self.machine.is_closing()
+            && let Some(until) = link.watch_close(now, self.machine.connection().close_timeout())
+        {
+            self.machine.extend_close(until);
+        }
+    }
+
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         if self.machine.deadline().is_some_and(|deadline| deadline <= now) {
             self.machine.handle_timeout(now);
@@ -129,6 +139,14 @@ impl<M: Machine> State<M> {
         self.machine.take_output(batch);
         self.read_pause.on_output_taken();
         true
+    }
+
+    /// Keeps the warnings of a departure from the logger.
+    pub(super) fn hold_warnings(&mut self) {
+        if let Some(departure) = &mut self.departure {
+            let warnings = self.effects.log.extract_if(.., |(level, _)| *level == Level::Warn);
+            departure.warnings.extend(warnings.map(|(_, line)| line));
+        }
     }
 
     /// Nobody moves bytes any more, so every call must end.

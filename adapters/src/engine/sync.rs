@@ -2,6 +2,7 @@
 //! and the clocks that decide when. Under `--cfg shuttle` they are the concurrency checker's.
 
 use std::sync::{PoisonError, TryLockError};
+use std::time::Duration;
 
 #[cfg(shuttle)]
 pub(crate) use crate::model::sync::*;
@@ -48,6 +49,18 @@ pub(crate) fn try_lock<T: ?Sized>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>>
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
         Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// For an exit, which may come while a thread that will never run again holds the lock: one that a
+/// fork has left behind, or that a signal has interrupted.
+pub(crate) fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
+    let began = now();
+    loop {
+        match try_lock(mutex) {
+            None if now() - began < patience => thread::sleep(Duration::from_millis(1)),
+            guard => return guard,
+        }
     }
 }
 

@@ -52,7 +52,7 @@ impl ServerConnection {
         let open = async move {
             let (stream, certificates) = tls.secure(Box::pin(stream)).await?;
             secured.with(|machine| machine.peer_certificates = certificates);
-            Ok(Transport { stream, bypass: None })
+            Ok(Transport { stream, bypass: None, socket: None })
         };
         let driver =
             Driver::new(shared.clone(), Some(Box::pin(open) as crate::BoxFuture<_>), false);

@@ -303,6 +303,14 @@ impl Machine for ServerMachine {
         self.collect(&[], now);
     }
 
+    fn is_closing(&self) -> bool {
+        self.core.is_closing()
+    }
+
+    fn extend_close(&mut self, until: Instant) {
+        self.core.extend_close(until);
+    }
+
     fn abort(&mut self, cause: Error) {
         self.abort_with(amqp_sansio::Error::Transport(TransportError::new(cause)));
     }

@@ -9,6 +9,8 @@ scenarios! {
         closes(1, Confirms::Off), read_slowly::<1>;
     a_close_without_confirms_waits_while_many_messages_are_read:
         closes(MANY, Confirms::Off), read_slowly::<MANY>;
+    a_close_waits_while_the_kernel_sends_what_it_took_at_once: closes_a_trickle(), read_a_trickle;
+    an_exit_waits_while_the_kernel_sends_what_it_took_at_once: exits_on_a_trickle(), read_a_trickle;
     a_close_times_out_when_the_peer_stops_reading: times_out(Confirms::On);
     a_close_without_confirms_times_out_when_the_peer_stops_reading: times_out(Confirms::Off);
 }
@@ -50,6 +52,32 @@ fn read_slowly<const MESSAGES: usize>(launcher: Launcher) {
     let peer = Peer::slow(READ_RATE);
     launcher.start(&[peer.url()]).finish_within(Duration::from_secs(60));
     assert_eq!(peer.heard().publishes, MESSAGES);
+}
+
+/// A socket takes so much in one write.
+const TRICKLE: usize = 240_000;
+
+async fn publish_a_trickle() -> (Connection, Channel) {
+    let (connection, channel) =
+        open(Options::new(&url(0)).unwrap().close_timeout(CLOSE_TIMEOUT)).await;
+    ok!(channel.publish("", "jobs", vec![0; TRICKLE]));
+    (connection, channel)
+}
+
+async fn closes_a_trickle() {
+    ok!(publish_a_trickle().await.0.close());
+}
+
+async fn exits_on_a_trickle() {
+    let _handles = publish_a_trickle().await;
+    std::process::exit(0);
+}
+
+/// It takes over three close timeouts.
+fn read_a_trickle(launcher: Launcher) {
+    let peer = Peer::slow(TRICKLE as u32 / 10);
+    let finished = launcher.start(&[peer.url()]).finish_within(Duration::from_secs(60));
+    assert_eq!((peer.heard().publishes, finished.output.trim()), (1, ""));
 }
 
 /// Heartbeats go on in both directions, and are no progress.

@@ -10,6 +10,7 @@ scenarios! {
     a_return_with_a_logger_does_not_panic: logs(Return), expect_no_panic;
     a_return_with_a_logger_and_held_handles_does_not_panic:
         logs(ReturnHoldingHandles), expect_no_panic;
+    an_exit_tells_of_a_message_that_reached_no_queue: misroutes_one(), expect_a_warning;
     a_log_writer_may_exit_the_process: exits_in_a_writer(), expect_one_message;
 
     stalled_connections_share_one_timeout_at_an_exit: publishes_on(3, Exit), stall_all;
@@ -109,6 +110,19 @@ async fn publishes_one() {
     Exit.with(channel);
 }
 
+async fn misroutes_one() {
+    let channel = channel_to(0, ENDLESS).await;
+    checkpoint().await;
+    ok!(channel.publish("", "nowhere", "lost"));
+    Exit.with(channel);
+}
+
+fn expect_a_warning(launcher: Launcher) {
+    let peer = Peer::start();
+    let output = run(launcher, &[&peer], || peer.set(|peer| peer.latency = LATENCY * 10)).output;
+    assert!(output.contains("it reached no queue"), "{output}");
+}
+
 fn expect_one_message(launcher: Launcher) {
     let peer = Peer::start();
     assert_within(AT_ONCE, &run(launcher, &[&peer], || {}));
@@ -182,6 +196,8 @@ fn stall_all(launcher: Launcher) {
     let peer = Peer::start();
     let finished = run(launcher, &[&peer; 3], || peer.set(|peer| peer.is_stalled = true));
     assert!(finished.took >= CLOSE_TIMEOUT, "the messages had only {:?}", finished.took);
+    let told = finished.output.matches("amqp-sansio: connection ended").count();
+    assert_eq!(told, 3, "{}", finished.output);
     // One after another they would take three. Dropping a runtime can add a second to the one.
     assert_within(CLOSE_TIMEOUT * 5 / 2, &finished);
 }
