@@ -174,10 +174,10 @@ impl Options {
     }
 
     /// Sets the prefetch of consumers on channels that have not set their own; 0 is no limit.
-    /// Default: 256.
+    /// Default: it tunes itself, from 1 up to 1024, to what the application handles.
     #[must_use]
     pub fn prefetch(mut self, count: u16) -> Self {
-        self.config.prefetch = count;
+        self.config.prefetch = Some(count);
         self
     }
 

@@ -288,7 +288,7 @@ impl Client {
 
 /// The server's number for one of the application's tags. A tag of another generation is refused.
 #[inline]
-fn tag_on_wire(tag: u64, base: u64) -> Result<u64, Error> {
+pub(super) fn tag_on_wire(tag: u64, base: u64) -> Result<u64, Error> {
     match tag.wrapping_sub(base) {
         _ if base == 0 || tag == 0 => Ok(tag),
         on_wire if on_wire >> TAG_BITS == 0 => Ok(on_wire),

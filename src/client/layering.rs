@@ -5,12 +5,15 @@
 
 use alloc::boxed::Box;
 
-use super::commands::TAG_BITS;
+use super::commands::{TAG_BITS, tag_on_wire};
 use super::{Client, ClientConfig, Event};
 use crate::connection::outbox::SendMode;
 use crate::connection::tuning::has_capability;
 use crate::method::*;
-use crate::{ChannelId, CloseReason, Content, Error, Fault, Instant, PublishId, RequestId, Stage};
+use crate::{
+    ChannelId, CloseReason, Content, DeliveryTag, Error, Fault, Instant, PublishId, RequestId,
+    Stage,
+};
 
 /// Commands and events, in the forms that a layer passes on.
 impl Client {
@@ -66,6 +69,20 @@ impl Client {
     /// Whether a consume or a cancel with this tag awaits its reply.
     pub(crate) fn is_consumer_changing(&self, channel: ChannelId, tag: &[u8]) -> bool {
         self.channels.get(channel).is_ok_and(|channel| channel.ledger.is_consumer_changing(tag))
+    }
+
+    /// Whether a delivery is unsettled, or settled in a transaction that is still open.
+    pub(crate) fn is_outstanding(&self, tag: DeliveryTag) -> bool {
+        self.channels.get(tag.channel).is_ok_and(|channel| {
+            let number = tag_on_wire(tag.number, channel.own.tag_base);
+            number.is_ok_and(|number| channel.ledger.is_outstanding(number))
+        })
+    }
+
+    pub(crate) fn is_rabbitmq_3(&self) -> bool {
+        let property = |name| self.peer_properties().get(name)?.as_str();
+        property("product") == Some("RabbitMQ")
+            && property("version").is_some_and(|version| version.starts_with("3."))
     }
 
     /// The fast path of [`receive`](Self::receive): the next event, if it is a message that lies

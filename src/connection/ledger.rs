@@ -261,6 +261,12 @@ impl Ledger {
         if known { Ok(()) } else { Err(self.not_outstanding(Entry::Delivery(tag))) }
     }
 
+    /// Whether the server still counts a delivery against the prefetch.
+    pub(crate) fn is_outstanding(&self, tag: u64) -> bool {
+        self.unsettled.contains(tag)
+            || self.settled_in_transaction.iter().any(|run| run.contains(&tag))
+    }
+
     /// Sets aside a message that has just been entered, until [`end_arrival`](Self::end_arrival).
     pub(crate) fn begin_arrival(&mut self, message: Entry) {
         let (outstanding, number) = self.place_of(message);

@@ -228,6 +228,21 @@ impl Message<'_> {
         self.text(Place::Label)
     }
 
+    /// Replaces the consumer's tag with one that is no longer. Only the method moves.
+    pub(crate) fn shorten_label(&mut self, label: &[u8]) {
+        let (start, end) = (self.names.offset(Place::Label), self.names.offset(Place::End));
+        let old = self.label().len();
+        let (Some(saved), true) = (old.checked_sub(label.len()), self.label()[..] != *label) else {
+            return;
+        };
+        let bytes = self.bytes.to_mut();
+        bytes[start - 1] = label.len() as u8;
+        bytes[start..][..label.len()].copy_from_slice(label);
+        bytes.copy_within(start + old..end, start + label.len());
+        // The end, the exchange and the routing key all lie behind the tag.
+        self.names.0 -= saved as u64 * (1 | 1 << 16 | 1 << 32);
+    }
+
     fn method_bytes(&self) -> &[u8] {
         &self.bytes[..self.names.offset(Place::End)]
     }

@@ -2,6 +2,7 @@
 
 use super::record::{Asked, Pending, Record, STREAM_OFFSET, is_recorded, queue_name};
 use super::{ChannelSettings, Phase, RecoveringClient};
+use crate::client::Delivery;
 use crate::method::*;
 use crate::{
     ChannelId, ChannelMode, CloseReason, Content, DeliveryTag, Error, Fault, Message, PublishId,
@@ -243,6 +244,22 @@ impl RecoveringClient {
         Ok(())
     }
 
+    /// Begins to note the offsets of a consumer that may turn out to read a stream.
+    pub(crate) fn watch_offsets(&mut self, first: &Delivery<'_>) {
+        if let Some(record) = self.records.get_mut(first.tag.channel) {
+            record.has_streams = true;
+            record.note_offset(first);
+        }
+    }
+
+    /// Has a consumer resume after the last offset that was noted.
+    pub(crate) fn mark_stream(&mut self, channel: ChannelId, tag: &[u8]) {
+        if let Some(consumer) = self.records.get_mut(channel).and_then(|r| r.consumers.get_mut(tag))
+        {
+            consumer.is_stream = true;
+        }
+    }
+
     /// How many exchanges, queues, bindings and consumers would be restored.
     pub fn recorded(&self) -> usize {
         let consumers = self.records.iter().map(|record| record.consumers.len()).sum::<usize>();
@@ -252,7 +269,17 @@ impl RecoveringClient {
             + consumers
     }
 
-    fn submit(&mut self, channel: ChannelId, mut method: Method<'_>) -> Result<RequestId, Error> {
+    fn submit(&mut self, channel: ChannelId, method: Method<'_>) -> Result<RequestId, Error> {
+        self.submit_with(channel, method, None)
+    }
+
+    /// A consume gets `prefetch` in place of the channel's.
+    pub(super) fn submit_with(
+        &mut self,
+        channel: ChannelId,
+        mut method: Method<'_>,
+        prefetch: Option<u16>,
+    ) -> Result<RequestId, Error> {
         self.check_open()?;
         let kind = method.kind();
         // Without a reply the server's choice of a name is never learnt, so the queue could not be
@@ -291,7 +318,13 @@ impl RecoveringClient {
             *name = current.clone();
         }
 
+        let prefetch = prefetch.or(record.settings.prefetch).unwrap_or(0);
+        if kind == MethodKind::BasicConsume {
+            self.align_prefetch(channel, prefetch)?;
+        }
+
         let id = self.client.submit(channel, &method)?;
+        let Some(record) = self.records.get_mut(channel) else { return Ok(id) };
         record.last_request = Some(id);
         match &method {
             Method::ConfirmSelect(_) => record.settings.mode = ChannelMode::Confirm,
@@ -299,7 +332,10 @@ impl RecoveringClient {
             Method::BasicQos(qos) if qos.global => {
                 record.settings.global_prefetch = Some(qos.prefetch_count)
             }
-            Method::BasicQos(qos) => record.settings.prefetch = Some(qos.prefetch_count),
+            Method::BasicQos(qos) => {
+                record.settings.prefetch = Some(qos.prefetch_count);
+                record.sent_prefetch = qos.prefetch_count;
+            }
             Method::TxCommit(_) | Method::TxRollback(_) => record.has_work_at_risk = false,
             Method::BasicGet(get) if get.queue.is_empty() => {
                 self.topology.note_use(&record.last_queue, self.now);
@@ -316,10 +352,7 @@ impl RecoveringClient {
         if self.policy.enabled && is_recorded(kind) {
             record.pending.push_back(Pending {
                 id: id.expects_reply().then_some(id),
-                asked: Some(Asked {
-                    method: method.into_owned(),
-                    prefetch: record.settings.prefetch.unwrap_or(0),
-                }),
+                asked: Some(Asked { method: method.into_owned(), prefetch }),
             });
             record.apply_no_waits(&mut self.topology, self.now);
         }

@@ -26,6 +26,7 @@ mod commands;
 mod event;
 mod inbound;
 mod policy;
+mod prefetch;
 mod record;
 mod refusals;
 mod restore;
@@ -38,6 +39,7 @@ use core::time::Duration;
 pub use event::{Credentials, Entity, Event};
 pub use policy::Policy;
 pub use record::ChannelSettings;
+pub(crate) use record::STREAM_OFFSET;
 
 use self::policy::Random;
 use self::record::Records;

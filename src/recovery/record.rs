@@ -11,7 +11,7 @@ use crate::client::Delivery;
 use crate::method::*;
 use crate::{ChannelId, ChannelMode, Instant, Message, RequestId, Value};
 
-pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
+pub(crate) const STREAM_OFFSET: &str = "x-stream-offset";
 
 /// What the application has asked for on a channel, whether or not the server has answered yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,9 +30,9 @@ pub struct ChannelSettings {
 pub(super) struct Consumer {
     /// The request that starts the consumer, with the queue's key in place of its name.
     pub(super) consume: BasicConsume<'static>,
-    /// The channel's prefetch when the consume was submitted.
     pub(super) prefetch: u16,
     pub(super) is_stream: bool,
+    /// It counts only on a stream: other queues pass the header on like any.
     pub(super) last_offset: Option<i64>,
     /// The consumer exists on the present connection.
     pub(super) is_live: bool,
@@ -49,13 +49,15 @@ pub(super) struct Pending {
 /// One of the application's requests.
 pub(super) struct Asked {
     pub(super) method: Method<'static>,
-    /// The channel's prefetch when the request was submitted.
+    /// For a consume, the consumer's prefetch.
     pub(super) prefetch: u16,
 }
 
 pub(super) struct Record {
     pub(super) id: ChannelId,
     pub(super) settings: ChannelSettings,
+    /// The prefetch that the server was last given, which may have been one consumer's own.
+    pub(super) sent_prefetch: u16,
     pub(super) consumers: BTreeMap<Name, Consumer>,
     pub(super) has_streams: bool,
     pub(super) pending: VecDeque<Pending>,
@@ -85,6 +87,7 @@ impl Record {
         Self {
             id,
             settings: ChannelSettings::default(),
+            sent_prefetch: 0,
             consumers: BTreeMap::new(),
             has_streams: false,
             pending: VecDeque::new(),
@@ -132,7 +135,6 @@ impl Record {
         let tag = delivery.consumer_tag();
         let offset = || delivery.header(STREAM_OFFSET)?.as_i64();
         match (self.consumers.get_mut(&tag[..]), &mut self.early_offset) {
-            (Some(consumer), _) if !consumer.is_stream => {}
             (Some(consumer), _) => consumer.last_offset = offset().or(consumer.last_offset),
             (None, Some((early, last))) if early[..] == tag[..] => {
                 *last = offset().unwrap_or(*last)
@@ -256,7 +258,7 @@ impl Record {
                 self.has_streams |= is_stream;
                 topology.add_consumer(self.id, &consume);
                 let early = self.early_offset.take();
-                let early = early.filter(|(tag, _)| is_stream && *tag == consume.consumer_tag);
+                let early = early.filter(|(tag, _)| *tag == consume.consumer_tag);
                 let consumer = Consumer {
                     consume,
                     prefetch,

@@ -217,6 +217,7 @@ impl RecoveringClient {
         record.republished.clear();
         record.publish_offset = record.last_publish - record.copies.len() as u64;
         let ChannelSettings { mode, prefetch, global_prefetch } = record.settings;
+        record.sent_prefetch = prefetch.unwrap_or(0);
         match mode {
             ChannelMode::Plain => {}
             ChannelMode::Confirm => _ = self.ask(channel, ConfirmSelect::default().into()),
@@ -264,20 +265,14 @@ impl RecoveringClient {
             .consume
             .clone()
             .queue(self.topology.current_name(&consumer.consume.queue).clone());
-        if let Some(offset) = consumer.last_offset {
+        if let Some(offset) = consumer.last_offset.filter(|_| consumer.is_stream) {
             consume.arguments.insert(STREAM_OFFSET, offset.saturating_add(1));
         }
         self.client.check_fits(&consume.clone().into())?;
 
-        // A consumer keeps the prefetch that the channel had when it started.
-        let (own, later) = (consumer.prefetch, record.settings.prefetch.unwrap_or(0));
-        if own != later {
-            self.ask(channel, BasicQos::new(own).into());
-        }
+        // A failure means that the channel or the connection is ending, which an event will tell.
+        let _ = self.align_prefetch(channel, consumer.prefetch);
         let request = self.ask(channel, consume.into());
-        if own != later {
-            self.ask(channel, BasicQos::new(later).into());
-        }
         Ok(request.map(|request| (channel, Some(request))))
     }
 

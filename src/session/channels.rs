@@ -4,7 +4,7 @@ use super::confirms::Confirms;
 use super::{Error, Event, Result, Session, Topic};
 use crate::method::{BasicQos, ConfirmSelect, Method, MethodKind, TxSelect};
 use crate::recovery::ChannelSettings;
-use crate::{ChannelId, ChannelMode, Fault, RequestId};
+use crate::{ChannelId, ChannelMode, Fault, RequestId, Text};
 
 #[derive(Default)]
 pub(super) struct Channel {
@@ -12,6 +12,8 @@ pub(super) struct Channel {
     /// The last of the requests that set the channel up, until it is answered.
     pub(super) setup: Option<RequestId>,
     pub(super) confirms: Confirms,
+    /// The queue that an empty name means.
+    pub(super) last_queue: Text<'static>,
     /// It carries remote calls, each of which reports its own failure.
     pub(super) is_rpc: bool,
     /// It is closed as soon as its publishes have their outcomes.
@@ -82,10 +84,15 @@ impl Session {
 
     /// Closes the channel once its publishes have their outcomes.
     pub fn close_channel(&mut self, id: ChannelId) {
+        self.mark_closing(id);
+        self.close_channel_if_confirmed(id);
+        self.collect();
+    }
+
+    pub(super) fn mark_closing(&mut self, id: ChannelId) {
         if let Some(channel) = self.channels.get_mut(&id) {
             channel.is_closing = true;
-            self.close_channel_if_confirmed(id);
-            self.collect();
+            self.stop_tuning(id);
         }
     }
 

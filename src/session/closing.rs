@@ -31,6 +31,7 @@ impl Session {
     pub fn begin_flush(&mut self, channel: ChannelId) -> Result<Flush> {
         self.client.check_interruption(channel)?;
         self.end.clone().map_or(Ok(()), Err)?;
+        self.release_withheld(None);
         let held_end = self.connection().held_commands().end;
         Ok(Flush { losses: self.losses, held_end, goal: None })
     }
@@ -63,7 +64,9 @@ impl Session {
     /// timeout with no progress.
     pub fn close(&mut self, now: Instant) {
         if self.closing.is_none() && self.end.is_none() {
-            self.channels.values_mut().for_each(|channel| channel.is_closing = true);
+            for id in Vec::from_iter(self.channels.keys().copied()) {
+                self.mark_closing(id);
+            }
             let goal = self.written + self.connection().buffered() as u64;
             self.closing = Some(Closing { deadline: now, goal, progress: None, is_sent: false });
             self.events.ready_in(..);

@@ -18,8 +18,9 @@ settings! {
         /// How long a caller should wait before it gives up with
         /// [`timeout_error`](super::Session::timeout_error). Default: 60 s.
         pub call_timeout: Duration = Duration::from_secs(60),
-        /// The prefetch of consumers on channels that have set none; 0 is no limit. Default: 256.
-        pub prefetch: u16 = 256,
+        /// The prefetch of consumers on channels that have set none; 0 is no limit. Default: it tunes
+        /// itself.
+        pub prefetch: Option<u16> | into = None,
         /// The unwritten bytes at which publishing waits. Default: 256 KiB.
         pub send_buffer: usize = 256 << 10,
         /// How far a channel may publish beyond its oldest unconfirmed message. Default: 65,536.

@@ -1,23 +1,27 @@
 //! The table of consumers: which delivery is whose, and how each consumer ends.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::format;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
+use super::attending::Attendance;
 use super::event::Events;
 use super::inbox::Inbox;
+use super::source::Source;
+use super::tuning::{self, Context, Tuning};
 use super::{Error, Notice, Topic};
 use crate::client::Delivery;
 use crate::method::Method;
 use crate::recovery::RecoveringClient;
-use crate::{ChannelId, Client, DeliveryTag, RequestId, Text, Verdict};
+use crate::{ChannelId, Client, DeliveryTag, Instant, RequestId, Text};
 
 /// One consumer of a [`Session`](super::Session).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId {
     pub(super) channel: ChannelId,
-    serial: u64,
+    pub(super) serial: u64,
 }
 
 /// Why a consumer has ended.
@@ -43,6 +47,11 @@ enum Cancel {
 #[derive(Default)]
 pub(super) struct Consumer {
     pub(super) tag: Text<'static>,
+    pub(super) queue: Text<'static>,
+    pub(super) source: Source,
+    /// How many unsettled deliveries stop it. Zero if no number does.
+    pub(super) limit: usize,
+    pub(super) tuning: Option<Box<Tuning>>,
     pub(super) inbox: Inbox,
     pub(super) is_started: bool,
     /// Deliveries that the application dropped unsettled. A `multiple` ack or a loss may have
@@ -69,6 +78,7 @@ pub(super) struct Consumers {
     last_serial: u64,
     /// The bytes of waiting deliveries that no prefetch bounds.
     pub(super) backlog: usize,
+    pub(super) attendance: Attendance,
 }
 
 /// A consumer that has been looked up, for a run of deliveries.
@@ -81,11 +91,18 @@ pub(super) struct Recipient<'a> {
 impl Recipient<'_> {
     #[inline]
     pub(super) fn is_for(&self, delivery: &Delivery<'_>) -> bool {
-        self.id.channel == delivery.tag.channel && self.consumer.tag == delivery.consumer_tag()
+        self.id.channel == delivery.tag.channel
+            && *self.consumer.present_tag() == delivery.consumer_tag()
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, delivery: Delivery<'_>, events: &mut Events) {
+    pub(super) fn push(
+        &mut self,
+        delivery: Delivery<'_>,
+        client: &mut RecoveringClient,
+        events: &mut Events,
+        now: Instant,
+    ) {
         if self.consumer.is_released && !delivery.needs_ack {
             self.consumer.dropped += 1;
             return;
@@ -93,35 +110,64 @@ impl Recipient<'_> {
         if self.consumer.inbox.len() == 0 {
             events.ready(Topic::Delivery(self.id));
         }
-        self.consumer.inbox.push(delivery, self.backlog);
+        match self.consumer.tuning {
+            Some(_) => self.push_tuned(delivery, client, now),
+            None => self.consumer.inbox.push(delivery, self.backlog),
+        }
+    }
+
+    #[inline(never)]
+    fn push_tuned(&mut self, delivery: Delivery<'_>, client: &mut RecoveringClient, now: Instant) {
+        let Consumer { tuning: Some(tuning), inbox, tag, queue, source, .. } = self.consumer else {
+            return;
+        };
+        let mut cx = Context { client, queue, inbox, backlog: self.backlog, source: *source, now };
+        if tuning.admit(&delivery, &mut cx) {
+            let mut delivery = delivery.into_owned();
+            delivery.message.shorten_label(tag);
+            inbox.push(delivery, self.backlog);
+        }
     }
 }
 
 impl Consumer {
+    /// The tag by which the broker knows it.
+    #[inline]
+    pub(super) fn present_tag(&self) -> &Text<'static> {
+        self.tuning.as_ref().map_or(&self.tag, |tuning| tuning.tag())
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancel != Cancel::NotAsked || self.end.is_some()
+    }
+
     /// How many dropped deliveries there are, if they fill the prefetch.
     pub(super) fn stalled_by(&mut self, client: &Client) -> Option<usize> {
-        if self.unsettled.len() >= self.inbox.prefetch() {
+        if self.unsettled.len() >= self.limit {
             self.unsettled.retain(|tag| client.is_unsettled(*tag));
         }
-        Some(self.unsettled.len()).filter(|count| *count >= self.inbox.prefetch())
+        Some(self.unsettled.len()).filter(|count| *count >= self.limit)
+    }
+
+    /// Ends its tuning, and cancels what the broker has of it under any tag but `done`. Gives the
+    /// last of those requests.
+    fn cancel_others(
+        &mut self,
+        channel: ChannelId,
+        done: &[u8],
+        client: &mut RecoveringClient,
+    ) -> Option<RequestId> {
+        let tuning = self.tuning.as_mut()?;
+        tuning.stop(client);
+        let others =
+            [tuning.tag()].into_iter().chain(tuning.next_tag()).filter(|tag| tag[..] != *done);
+        // A failure means that the channel is closing.
+        others.filter_map(|tag| client.cancel(channel, tag).ok()?).last()
     }
 }
 
-fn ids_on(channel: ChannelId) -> RangeInclusive<ConsumerId> {
+pub(super) fn ids_on(channel: ChannelId) -> RangeInclusive<ConsumerId> {
     ConsumerId { channel, serial: 0 }..=ConsumerId { channel, serial: u64::MAX }
-}
-
-fn is_from_stream(delivery: &Delivery<'_>) -> bool {
-    delivery.header("x-stream-offset").is_some()
-}
-
-/// Requeues a delivery that the application will never see.
-pub(super) fn give_back(delivery: &Delivery<'_>, client: &mut RecoveringClient) {
-    // A stream keeps its messages anyway, and RabbitMQ 3 closes the connection over a nack of one.
-    if delivery.needs_ack && !is_from_stream(delivery) {
-        // A failure means that the channel is closing, which requeues too.
-        let _ = client.settle(delivery.tag, Verdict::Nack { requeue: true });
-    }
 }
 
 impl Consumers {
@@ -137,21 +183,42 @@ impl Consumers {
         }
     }
 
-    /// `request` is `None` for a no-wait consume.
-    pub(super) fn add(
-        &mut self,
-        channel: ChannelId,
-        tag: Text<'static>,
-        inbox: Inbox,
-        request: Option<RequestId>,
-    ) -> ConsumerId {
+    pub(super) fn new_id(&mut self, channel: ChannelId) -> ConsumerId {
         self.last_serial += 1;
-        let id = ConsumerId { channel, serial: self.last_serial };
-        self.by_tag.entry(channel).or_default().entry(tag.clone()).or_default().push_back(id);
-        self.requests.extend(request.map(|request| (request, id)));
-        let is_started = request.is_none();
-        self.by_id.insert(id, Consumer { tag, inbox, is_started, ..Consumer::default() });
-        id
+        ConsumerId { channel, serial: self.last_serial }
+    }
+
+    pub(super) fn add(&mut self, id: ConsumerId, mut consumer: Consumer, request: RequestId) {
+        let namesakes = self.by_tag.entry(id.channel).or_default().entry(consumer.tag.clone());
+        namesakes.or_default().push_back(id);
+        consumer.is_started = !request.expects_reply();
+        if !consumer.is_started {
+            self.requests.insert(request, id);
+        }
+        self.by_id.insert(id, consumer);
+    }
+
+    /// Whether a consumer that has not been cancelled has this tag, whatever the broker calls it.
+    pub(super) fn is_taken(&self, channel: ChannelId, tag: &[u8]) -> bool {
+        let last = self.named(channel, tag).and_then(|all| self.by_id.get(all.back()?));
+        last.is_some_and(|consumer| !consumer.is_cancelled())
+    }
+
+    pub(super) fn rename_queue(&mut self, old: &Text<'_>, new: &Text<'static>) {
+        self.by_id.values_mut().filter(|it| it.queue == *old).for_each(|it| it.queue = new.clone());
+    }
+
+    /// A consume with no queue is for the one that its channel had declared `last`.
+    pub(super) fn name_queue(&mut self, request: RequestId, last: &Text<'static>) {
+        if let Some(&id) = self.requests.get(&request) {
+            self.name_queue_of(id, last);
+        }
+    }
+
+    pub(super) fn name_queue_of(&mut self, id: ConsumerId, last: &Text<'static>) {
+        if let Some(consumer) = self.by_id.get_mut(&id).filter(|it| it.queue.is_empty()) {
+            consumer.queue = last.clone();
+        }
     }
 
     #[inline]
@@ -162,13 +229,31 @@ impl Consumers {
     /// The consumer that the broker means by a tag.
     #[inline]
     pub(super) fn find(&self, channel: ChannelId, tag: &[u8]) -> Option<ConsumerId> {
-        self.named(channel, tag)?.front().copied()
+        let replaced = || {
+            let id = ConsumerId { channel, serial: tuning::serial_in(tag)? };
+            self.by_id.get(&id).filter(|c| c.tuning.is_some() && c.end.is_none()).and(Some(id))
+        };
+        self.named(channel, tag).and_then(|all| all.front().copied()).or_else(replaced)
     }
 
     #[inline]
-    pub(super) fn recipient(&mut self, delivery: &Delivery<'_>) -> Option<Recipient<'_>> {
+    pub(super) fn recipient(
+        &mut self,
+        delivery: &Delivery<'_>,
+        client: &mut RecoveringClient,
+    ) -> Option<Recipient<'_>> {
         let id = self.find(delivery.tag.channel, &delivery.consumer_tag())?;
-        Some(Recipient { id, consumer: self.by_id.get_mut(&id)?, backlog: &mut self.backlog })
+        let consumer = self.by_id.get_mut(&id)?;
+        if consumer.source == Source::Unseen {
+            consumer.source = Source::guess(delivery);
+        }
+        if consumer.source == Source::Doubtful {
+            client.watch_offsets(delivery);
+        }
+        if consumer.tuning.is_some() || consumer.source == Source::Doubtful {
+            self.attendance.due.insert(id);
+        }
+        Some(Recipient { id, consumer, backlog: &mut self.backlog })
     }
 
     /// The consumer with the most bytes waiting beyond its prefetch.
@@ -184,8 +269,11 @@ impl Consumers {
         events: &mut Events,
     ) {
         let Some(id) = self.find(delivery.tag.channel, &delivery.consumer_tag()) else { return };
-        let consumer = self.by_id.get_mut(&id).filter(|c| c.inbox.prefetch() > 0 && !c.is_released);
+        let consumer = self.by_id.get_mut(&id).filter(|c| c.limit > 0 && !c.is_released);
         let Some(consumer) = consumer.filter(|_| client.is_unsettled(delivery.tag)) else { return };
+        if consumer.tuning.as_ref().is_some_and(|tuning| tuning.is_withheld(delivery.tag)) {
+            return;
+        }
         consumer.unsettled.insert(delivery.tag);
         if consumer.stalled_by(client).is_some() {
             consumer.is_stalled = true;
@@ -208,7 +296,7 @@ impl Consumers {
                 if let Some(&id) =
                     self.named(channel, &cancel.consumer_tag).and_then(|all| all.back())
                 {
-                    self.on_cancel_sent(id, request, client, events);
+                    self.on_cancel_sent(id, &cancel.consumer_tag, request, client, events);
                 }
             }
             _ => {}
@@ -248,8 +336,10 @@ impl Consumers {
         let consumer = consumer.filter(|c| c.end.is_none() && c.cancel != Cancel::Sent);
         let Some(consumer) = consumer else { return Ok(()) };
         consumer.cancel = Cancel::Due;
-        match client.cancel(id.channel, &consumer.tag) {
-            Ok(request) => self.on_cancel_sent(id, request, client, events),
+        consumer.tuning.iter_mut().for_each(|tuning| tuning.stop(client));
+        let tag = consumer.present_tag().clone();
+        match client.cancel(id.channel, &tag) {
+            Ok(request) => self.on_cancel_sent(id, &tag, request, client, events),
             Err(crate::Error::Recovering) => {}
             Err(error) => return Err(error),
         }
@@ -259,17 +349,37 @@ impl Consumers {
     fn on_cancel_sent(
         &mut self,
         id: ConsumerId,
+        tag: &[u8],
         request: Option<RequestId>,
         client: &mut RecoveringClient,
         events: &mut Events,
     ) {
-        match (request, self.by_id.get_mut(&id)) {
-            (Some(request), Some(consumer)) => {
-                consumer.cancel = Cancel::Sent;
-                self.requests.insert(request, id);
-            }
-            _ => self.end(id, ConsumerEnd::Cancelled, client, events),
+        let Some(consumer) = self.by_id.get_mut(&id) else { return };
+        let is_first = core::mem::replace(&mut consumer.cancel, Cancel::Sent) != Cancel::Sent;
+        let others = is_first.then(|| consumer.cancel_others(id.channel, tag, client));
+        match others.flatten().or(request) {
+            Some(request) => _ = self.requests.insert(request, id),
+            None => self.end(id, ConsumerEnd::Cancelled, client, events),
         }
+    }
+
+    /// Ends the consumer that the broker knows by `tag`, and gives the application's tag for it.
+    pub(super) fn end_by_tag(
+        &mut self,
+        channel: ChannelId,
+        tag: &[u8],
+        end: ConsumerEnd,
+        client: &mut RecoveringClient,
+        events: &mut Events,
+    ) -> Option<Text<'static>> {
+        let id = self.find(channel, tag)?;
+        let consumer = self.by_id.get_mut(&id)?;
+        if consumer.cancel != Cancel::Sent {
+            consumer.cancel_others(channel, tag, client);
+        }
+        let own = consumer.tag.clone();
+        self.end(id, end, client, events);
+        Some(own)
     }
 
     /// Goes on with the cancels that a loss or a recovery has held up.
@@ -298,8 +408,21 @@ impl Consumers {
         if let count @ 1.. = consumer.inbox.abandon(&mut self.backlog).saturating_add(taken) {
             events.notice(Notice::DeliveriesDropped { channel: id.channel, count });
         }
-        // A failure means that the channel is closing, which ends the consumer too.
-        let _ = self.cancel(id, client, events);
+        self.go_on_leaving(id, client, events);
+    }
+
+    /// Cancels a consumer that is released, and forgets it once it has ended. The cancel waits while
+    /// the broker is asked whether it reads a stream, since the answer rests on its being counted.
+    pub(super) fn go_on_leaving(
+        &mut self,
+        id: ConsumerId,
+        client: &mut RecoveringClient,
+        events: &mut Events,
+    ) {
+        if self.by_id.get(&id).is_some_and(|c| c.is_released && c.source != Source::Asked) {
+            // A failure means that the channel is closing, which ends the consumer too.
+            let _ = self.cancel(id, client, events);
+        }
         self.forget_if_done(id, client, events);
     }
 
@@ -312,6 +435,10 @@ impl Consumers {
     ) {
         let Some(consumer) = self.by_id.get_mut(&id).filter(|c| c.end.is_none()) else { return };
         consumer.end = Some(end);
+        if let Some(tuning) = &mut consumer.tuning {
+            tuning.stop(client);
+            tuning.give_back(consumer.source, client);
+        }
         if let Some(tags) = self.by_tag.get_mut(&id.channel)
             && let Some(namesakes) = tags.get_mut(&consumer.tag)
         {
@@ -337,7 +464,7 @@ impl Consumers {
         if self.by_id.get(&id).is_some_and(|c| c.is_released && c.end.is_some())
             && let Some(consumer) = self.by_id.remove(&id)
         {
-            consumer.inbox.iter().for_each(|delivery| give_back(delivery, client));
+            consumer.inbox.iter().for_each(|it| consumer.source.give_back(it.tag, client));
             if let count @ 1.. = consumer.dropped {
                 events.notice(Notice::DeliveriesDropped { channel: id.channel, count });
             }
@@ -366,8 +493,8 @@ impl Consumers {
             None => self.by_id.range_mut(..),
         };
         for (_, consumer) in consumers {
-            let stays = |delivery: &Delivery<'_>| !delivery.needs_ack || is_from_stream(delivery);
-            consumer.inbox.retain(stays, &mut self.backlog);
+            let is_stream = !matches!(consumer.source, Source::Queue | Source::Unseen);
+            consumer.inbox.retain(|delivery| is_stream || !delivery.needs_ack, &mut self.backlog);
         }
     }
 }

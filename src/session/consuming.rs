@@ -1,12 +1,19 @@
 //! Starting consumers, taking their deliveries, and settling those.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 
+use super::consumers::Consumer;
 use super::inbox::Inbox;
+use super::source::Source;
+use super::tuning::{Sharing, Tuning, rule};
 use super::{ConsumerEnd, ConsumerId, Error, Notice, Result, Session, Topic};
 use crate::client::Delivery;
-use crate::method::{BasicConsume, BasicQos};
+use crate::method::BasicConsume;
+use crate::recovery::STREAM_OFFSET;
 use crate::{ChannelId, DeliveryTag, Fault, TextRef, Verdict};
+
+const SINGLE_ACTIVE: &str = "x-single-active-consumer";
 
 /// What became of an ack, a nack or a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,35 +28,72 @@ pub enum Settled {
 }
 
 impl Session {
-    /// Starts a consumer. Unless it is no-ack or the channel has a prefetch, it gets the session's.
-    /// Give it to [`release_consumer`](Self::release_consumer) when it is no longer read.
+    /// Starts a consumer. Unless it is no-ack, or the channel or the session has a prefetch, its
+    /// prefetch tunes itself. Give it to [`release_consumer`](Self::release_consumer) when it is no
+    /// longer read.
     pub fn consume<'m>(
         &mut self,
         id: ChannelId,
         queue: impl Into<BasicConsume<'m>>,
     ) -> Result<ConsumerId> {
-        let mut consume = queue.into();
-        self.channel(id)?;
-        let settings = self.channel_settings(id);
-        let prefetch = match settings.prefetch.or(settings.global_prefetch) {
-            _ if consume.no_ack => 0,
-            Some(prefetch) => prefetch,
-            None if self.config.prefetch == 0 => 0,
-            None => {
-                let qos = BasicQos::new(self.config.prefetch);
-                self.command(id, |client| client.request(id, qos))?;
-                self.config.prefetch
-            }
-        };
+        let mut consume = queue.into().into_owned();
+        let last_queue = self.channel(id)?.last_queue.clone();
         if consume.consumer_tag.is_empty() {
             consume.consumer_tag = self.consumers.new_tag(id);
+        } else if self.is_open() && self.consumers.is_taken(id, &consume.consumer_tag) {
+            return Err(Fault::DuplicateConsumer.into());
         }
-        let tag = consume.consumer_tag.clone().into_owned();
-        let request = self.command(id, |client| match consume.no_wait {
-            true => client.send(id, consume).map(|()| None),
-            false => client.request(id, consume).map(Some),
-        })?;
-        Ok(self.consumers.add(id, tag, Inbox::new(prefetch), request))
+        let consumer_id = self.consumers.new_id(id);
+        let (consumer, prefetch) = self.plan_consumer(consumer_id, consume.clone());
+        let request = self.command(id, |client| client.consume(id, consume, prefetch))?;
+        self.consumers.add(consumer_id, consumer, request);
+        if !request.expects_reply() {
+            self.consumers.name_queue_of(consumer_id, &last_queue);
+        }
+        Ok(consumer_id)
+    }
+
+    /// Gives a consumer for the request, and its prefetch unless that is the channel's.
+    fn plan_consumer(
+        &self,
+        id: ConsumerId,
+        consume: BasicConsume<'static>,
+    ) -> (Consumer, Option<u16>) {
+        let declaration = self.client.declaration_of(&consume.queue);
+        let declared = declaration.map(|it| &it.arguments);
+        let kind = declared.and_then(|arguments| arguments.get("x-queue-type")?.as_str());
+        let mut consumer = Consumer::default();
+        (consumer.tag, consumer.queue) = (consume.consumer_tag.clone(), consume.queue.clone());
+        if consume.no_ack {
+            consumer.source = Source::Queue;
+            return (consumer, None);
+        } else if kind == Some("stream") || consume.arguments.get(STREAM_OFFSET).is_some() {
+            consumer.source = Source::Stream;
+        }
+
+        let settings = self.channel_settings(id.channel);
+        let of_channel = settings.prefetch.or(settings.global_prefetch);
+        if let Some(prefetch) = of_channel.or(self.config.prefetch) {
+            (consumer.limit, consumer.inbox) = (prefetch.into(), Inbox::new(prefetch));
+            return (consumer, of_channel.is_none().then_some(prefetch));
+        }
+        consumer.limit = rule::MAX_HELD.into();
+        consumer.inbox = Inbox::with_allowance(rule::MAX_WAITING_BYTES);
+        let takes_turns = consumer.source == Source::Stream
+            || declared.is_some_and(|arguments| arguments.get(SINGLE_ACTIVE).is_none());
+        // A classic queue lets no second consumer join an exclusive one. RabbitMQ 3 has no way to
+        // replace a single active consumer, but no delivery limit by default either.
+        if (consume.exclusive && kind != Some("quorum"))
+            || (!takes_turns && self.connection().is_rabbitmq_3())
+        {
+            return (consumer, Some(rule::MAX_HELD));
+        }
+        let sharing = if takes_turns { Sharing::InTurns } else { Sharing::Unknown };
+        // An exclusive queue counts no returns, and has no other connection's consumers to be fair to.
+        let is_private = declaration.is_some_and(|it| it.exclusive);
+        let first = if is_private { rule::MAX_HELD } else { rule::FIRST };
+        consumer.tuning = Some(Box::new(Tuning::new(id, consume, first, sharing)));
+        (consumer, Some(first))
     }
 
     /// Succeeds once the broker has started the consumer, and gives its tag.
@@ -87,7 +131,12 @@ impl Session {
             return Err(Error::DroppedUnsettled(dropped));
         }
         match &consumer.end {
-            None => Err(self.wait(Topic::Delivery(id))),
+            None => {
+                if consumer.tuning.is_some() {
+                    self.on_demand(id);
+                }
+                Err(self.wait(Topic::Delivery(id)))
+            }
             Some(_) if core::mem::replace(&mut consumer.is_end_reported, true) => Ok(()),
             Some(ConsumerEnd::Cancelled) => Ok(()),
             Some(ConsumerEnd::CancelledByBroker) => Err(Error::ConsumerCancelled),
@@ -98,6 +147,10 @@ impl Session {
     /// Acks, nacks or rejects a delivery. It is never pending.
     #[inline]
     pub fn settle(&mut self, tag: DeliveryTag, verdict: Verdict) -> Result<Settled> {
+        if !self.consumers.attendance.due.is_empty() && self.withhold(tag, verdict)? {
+            self.has_unanswered = true;
+            return Ok(Settled::Sent);
+        }
         match self.client.settle(tag, verdict) {
             Ok(()) => {
                 self.has_unanswered = true;
@@ -138,8 +191,13 @@ impl Session {
         id: ConsumerId,
         table: crate::Table<'_>,
     ) -> Result<()> {
-        let tag = self.consumers.by_id.get(&id).ok_or(Fault::UnknownConsumer)?.tag.clone();
-        self.command(id.channel, |client| client.set_recovery_arguments(id.channel, &tag, table))
+        let consumer = self.consumers.by_id.get(&id).ok_or(Fault::UnknownConsumer)?;
+        let (tag, kept) = (consumer.present_tag().clone(), table.clone().into_owned());
+        self.command(id.channel, |client| client.set_recovery_arguments(id.channel, &tag, table))?;
+        if let Some(tuning) = self.consumers.by_id.get_mut(&id).and_then(|it| it.tuning.as_mut()) {
+            tuning.restored_arguments = kept;
+        }
+        Ok(())
     }
 
     /// Cancels the consumer, requeues the deliveries that were not taken, and forgets it. `unread`

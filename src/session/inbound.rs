@@ -2,13 +2,15 @@
 
 use alloc::vec::Vec;
 
-use super::consumers::{Recipient, give_back};
+use super::consumers::Recipient;
 use super::requests::Answer;
 use super::rpc::RemoteCalls;
+use super::source::Source;
+use super::tuning;
 use super::{ConsumerEnd, Error, Event, Notice, Session, Topic};
 use crate::client::{self, Delivery, Returned};
 use crate::recovery::{self, Entity};
-use crate::{ChannelId, ChannelMode, Method, ReplyCode, RequestId, Side};
+use crate::{ChannelId, ChannelMode, Method, ReplyCode, RequestId, Side, Text};
 
 impl Session {
     /// Handles the events that a command has caused.
@@ -23,10 +25,12 @@ impl Session {
             match self.client.receive(&mut input, self.now) {
                 Ok(Some(recovery::Event::Client(client::Event::Delivery(delivery)))) => {
                     if !run.as_ref().is_some_and(|recipient| recipient.is_for(&delivery)) {
-                        run = self.consumers.recipient(&delivery);
+                        run = self.consumers.recipient(&delivery, &mut self.client);
                     }
                     match &mut run {
-                        Some(recipient) => recipient.push(delivery, &mut self.events),
+                        Some(recipient) => {
+                            recipient.push(delivery, &mut self.client, &mut self.events, self.now)
+                        }
                         None => {
                             run = None;
                             self.on_stray(delivery);
@@ -59,7 +63,9 @@ impl Session {
                     closed.confirms.report(crate::Error::MessagesMayBeLost.into());
                 }
                 let error = crate::Error::ChannelClosed(reason.clone().into()).into();
-                self.events.notice(Notice::ChannelClosed { channel, reason });
+                if self.channels.contains_key(&channel) {
+                    self.events.notice(Notice::ChannelClosed { channel, reason });
+                }
                 return self.end_channel(channel, &error, settings);
             }
             recovery::Event::Dial { endpoint, attempt } => {
@@ -75,15 +81,20 @@ impl Session {
                 self.on_lost(&cause);
                 Notice::Lost(cause)
             }
-            recovery::Event::QueueRenamed { old, new } => Notice::QueueRenamed { old, new },
-            recovery::Event::NotRestored { entity, cause } => {
-                if let Entity::Consumer { channel, consumer_tag } = &entity {
+            recovery::Event::QueueRenamed { old, new } => {
+                self.consumers.rename_queue(&old, &new);
+                Notice::QueueRenamed { old, new }
+            }
+            recovery::Event::NotRestored { mut entity, cause } => {
+                if let Entity::Consumer { channel, consumer_tag } = &mut entity {
                     // The refusal has closed the channel, which recovery opens again.
                     if self.client.is_recovering() {
                         self.consumers.void(Some(*channel));
                     }
                     let end = ConsumerEnd::Closed(cause.clone().into());
-                    self.end_consumer(*channel, consumer_tag, end);
+                    if let Some(own) = self.end_consumer(*channel, consumer_tag, end) {
+                        *consumer_tag = own;
+                    }
                 }
                 Notice::NotRestored { entity, cause }
             }
@@ -123,9 +134,13 @@ impl Session {
             }
             client::Event::Flow { channel, .. } => self.events.ready(Topic::Window(channel)),
             client::Event::Cancelled { channel, consumer_tag } => {
-                self.end_consumer(channel, &consumer_tag, ConsumerEnd::CancelledByBroker);
-                let consumer_tag = consumer_tag.into_owned();
-                self.events.notice(Notice::ConsumerCancelled { channel, consumer_tag });
+                let own = self.end_consumer(channel, &consumer_tag, ConsumerEnd::CancelledByBroker);
+                // One that was being replaced is cancelled under both tags.
+                let is_repeat = tuning::serial_in(&consumer_tag).is_some();
+                if let Some(consumer_tag) = own.or((!is_repeat).then(|| consumer_tag.into_owned()))
+                {
+                    self.events.notice(Notice::ConsumerCancelled { channel, consumer_tag });
+                }
             }
             client::Event::Blocked(reason) => {
                 self.has_reported_block = true;
@@ -154,6 +169,16 @@ impl Session {
             channel.is_opened = reply.is_ok();
             self.events.ready(Topic::Opened(request.channel()));
         }
+        if let (Ok(reply), Some(channel)) = (&reply, self.channels.get_mut(&request.channel())) {
+            match reply {
+                Method::QueueDeclareOk(ok) => channel.last_queue = ok.queue.clone().into_owned(),
+                Method::BasicConsumeOk(_) => {
+                    self.consumers.name_queue(request, &channel.last_queue)
+                }
+                _ => {}
+            }
+        }
+        self.on_own_answer(request, reply.as_ref());
         self.consumers.on_answer(request, reply.as_ref(), &mut self.client, &mut self.events);
         let answer = reply.map(|method| Answer::Reply(method.into_owned()));
         self.on_answer(request, answer.map_err(Error::Client));
@@ -167,7 +192,7 @@ impl Session {
             let call = RemoteCalls::find(channel, &delivery);
             self.remote_calls.resolve(call, Ok(delivery.message.into_owned()), &mut self.events);
         } else if delivery.needs_ack {
-            give_back(&delivery, &mut self.client);
+            Source::guess(&delivery).give_back(delivery.tag, &mut self.client);
         } else {
             self.events.notice(Notice::DeliveriesDropped { channel, count: 1 });
         }
@@ -186,10 +211,13 @@ impl Session {
         self.warn_of_failures(id);
     }
 
-    fn end_consumer(&mut self, channel: ChannelId, tag: &[u8], end: ConsumerEnd) {
-        if let Some(id) = self.consumers.find(channel, tag) {
-            self.consumers.end(id, end, &mut self.client, &mut self.events);
-        }
+    fn end_consumer(
+        &mut self,
+        channel: ChannelId,
+        tag: &[u8],
+        end: ConsumerEnd,
+    ) -> Option<Text<'static>> {
+        self.consumers.end_by_tag(channel, tag, end, &mut self.client, &mut self.events)
     }
 
     fn on_lost(&mut self, cause: &crate::Error) {
@@ -207,6 +235,7 @@ impl Session {
     /// A connection has gone, perhaps one that was still being restored.
     fn on_interruption(&mut self) {
         self.consumers.void(None);
+        self.interrupt_tuning();
         self.resume_closes();
     }
 

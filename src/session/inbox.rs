@@ -11,7 +11,9 @@ pub(super) struct Inbox {
     /// How many deliveries the prefetch lets wait here. Any more are backlog.
     prefetch: usize,
     /// The weight of the deliveries beyond the prefetch.
-    backlog: usize,
+    excess: usize,
+    /// How much of that is no backlog.
+    allowance: usize,
     may_need_acks: bool,
 }
 
@@ -25,6 +27,24 @@ impl Inbox {
         Self { prefetch: prefetch.into(), ..Self::default() }
     }
 
+    /// For a consumer whose prefetch the application has not chosen: one delivery may wait, and
+    /// `bytes` more.
+    pub(super) fn with_allowance(bytes: usize) -> Self {
+        Self { prefetch: 1, allowance: bytes, ..Self::default() }
+    }
+
+    /// The weight of all that waits, if it was made with an allowance.
+    pub(super) fn bytes(&self) -> usize {
+        self.excess + self.deliveries.front().map_or(0, weight)
+    }
+
+    #[inline(always)]
+    fn set_excess(&mut self, excess: usize, total: &mut usize) {
+        *total -= self.backlog();
+        self.excess = excess;
+        *total += self.backlog();
+    }
+
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.deliveries.len()
@@ -33,8 +53,7 @@ impl Inbox {
     #[inline(always)]
     pub(super) fn push(&mut self, delivery: Delivery<'_>, total: &mut usize) {
         if self.deliveries.len() >= self.prefetch {
-            self.backlog += weight(&delivery);
-            *total += weight(&delivery);
+            self.set_excess(self.excess + weight(&delivery), total);
         }
         self.may_need_acks |= delivery.needs_ack;
         self.deliveries.push_back(delivery.into_owned());
@@ -50,18 +69,18 @@ impl Inbox {
         total: &mut usize,
     ) {
         let is_batched = self.prefetch == 0 && !self.may_need_acks;
-        if is_batched && self.backlog <= bytes && batch.is_empty() {
-            *total -= core::mem::take(&mut self.backlog);
+        if is_batched && self.excess <= bytes && batch.is_empty() {
+            self.set_excess(0, total);
             return core::mem::swap(batch, &mut self.deliveries);
         }
-        let floor = self.backlog.saturating_sub(bytes);
+        let floor = self.excess.saturating_sub(bytes);
         loop {
-            let relief = self.deliveries.get(self.prefetch).map_or(0, weight);
-            self.backlog -= relief;
-            *total -= relief;
+            if let Some(relieved) = self.deliveries.get(self.prefetch) {
+                self.set_excess(self.excess - weight(relieved), total);
+            }
             let Some(delivery) = self.deliveries.pop_front() else { return };
             batch.push_back(delivery);
-            if !is_batched || self.backlog <= floor {
+            if !is_batched || self.excess <= floor {
                 return;
             }
         }
@@ -69,9 +88,7 @@ impl Inbox {
 
     pub(super) fn retain(&mut self, keep: impl FnMut(&Delivery<'_>) -> bool, total: &mut usize) {
         self.deliveries.retain(keep);
-        *total -= self.backlog;
-        self.backlog = self.deliveries.iter().skip(self.prefetch).map(weight).sum();
-        *total += self.backlog;
+        self.set_excess(self.deliveries.iter().skip(self.prefetch).map(weight).sum(), total);
     }
 
     /// Nobody will take what is here or yet to come, so it must not pause reading. Gives how many
@@ -83,12 +100,9 @@ impl Inbox {
         before - self.len()
     }
 
-    pub(super) fn prefetch(&self) -> usize {
-        self.prefetch
-    }
-
+    #[inline]
     pub(super) fn backlog(&self) -> usize {
-        self.backlog
+        self.excess.saturating_sub(self.allowance)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Delivery<'static>> {

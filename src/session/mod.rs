@@ -43,6 +43,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod attending;
+mod census;
 mod channels;
 mod closing;
 mod config;
@@ -57,6 +59,8 @@ mod notice;
 mod publishing;
 mod requests;
 mod rpc;
+mod source;
+mod tuning;
 mod warnings;
 
 use alloc::collections::BTreeMap;
@@ -175,6 +179,7 @@ impl Session {
         let was_stalled = self.is_stalled();
         self.dispatch_all(input);
         self.delete_nameless_queues();
+        self.attend_to_consumers();
         if self.is_stalled() && !was_stalled {
             self.events.ready_in(Topic::Connection..);
         }
@@ -197,7 +202,9 @@ impl Session {
         let close = self.closing.as_ref().filter(|_| self.end.is_none());
         let own =
             Instant::earliest(self.warnings.deadline(), close.map(|closing| closing.deadline));
-        Instant::earliest(self.client.deadline(), own)
+        [own, self.attendance_deadline()]
+            .into_iter()
+            .fold(self.client.deadline(), Instant::earliest)
     }
 
     /// Does what is due. It may be called at any time; read what the socket has first.
@@ -348,6 +355,7 @@ impl Session {
         channel: ChannelId,
         command: impl FnOnce(&mut RecoveringClient) -> Result<T, crate::Error>,
     ) -> Result<T> {
+        self.release_withheld(Some(channel));
         command(&mut self.client).map_err(|error| self.explain(channel, error))
     }
 

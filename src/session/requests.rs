@@ -1,6 +1,6 @@
 //! Requests, and the answers that wait for their callers.
 
-use super::consumers::give_back;
+use super::source::Source;
 use super::{Error, Result, Session, Topic};
 use crate::client::Delivery;
 use crate::method::{BasicGet, Method, MethodKind, QueueDelete};
@@ -53,6 +53,9 @@ impl Session {
         }
         self.command(id, |client| client.send(id, method.clone()))?;
         self.consumers.on_sent(id, &method, None, &mut self.client, &mut self.events);
+        if let (Method::QueueDeclare(declare), Ok(channel)) = (method, self.channel(id)) {
+            channel.last_queue = declare.queue.into_owned();
+        }
         self.has_unanswered = true;
         Ok(())
     }
@@ -62,7 +65,7 @@ impl Session {
         match self.take_answer(request)?.0 {
             Answer::Reply(reply) => Ok(reply),
             Answer::Fetched(delivery, _) => {
-                give_back(&delivery, &mut self.client);
+                Source::Queue.give_back(delivery.tag, &mut self.client);
                 Err(Fault::UnexpectedMethod(MethodKind::BasicGetOk).into())
             }
         }
@@ -128,7 +131,9 @@ impl Session {
         }
         let is_nameless = self.calls.remove(&request).is_some_and(|call| call.is_nameless);
         match answer {
-            Ok(Answer::Fetched(delivery, _)) => give_back(&delivery, &mut self.client),
+            Ok(Answer::Fetched(delivery, _)) => {
+                Source::Queue.give_back(delivery.tag, &mut self.client)
+            }
             Ok(Answer::Reply(Method::QueueDeclareOk(ok))) if is_nameless => {
                 self.nameless_queues.push(ok.queue);
             }

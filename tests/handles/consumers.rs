@@ -10,10 +10,7 @@ fn a_new_consumer_has_manual_acks_and_a_finite_prefetch() {
         let (_connection, channel, mut peer) = open(options()).await;
         assert!(waits(&mut pin!(channel.consume("q"))).await);
         let qos = peer.next().await.unwrap();
-        must_be!(
-            &qos.method,
-            Method::BasicQos(BasicQos { prefetch_count: 256, global: false, .. })
-        );
+        must_be!(&qos.method, Method::BasicQos(BasicQos { prefetch_count: 1, global: false, .. }));
         peer.answer(qos).await;
         let consume = peer.next().await.unwrap().method;
         must_be!(consume, Method::BasicConsume(BasicConsume { no_ack: false, .. }));

@@ -56,5 +56,6 @@ fn a_consumer_keeps_its_prefetch_though_another_was_asked_for_before_its_reply()
     world.client.request(channel, BasicQos::new(5)).unwrap();
     assert_eq!(deliveries(&world.settle()).len(), 2);
     assert_eq!(deliveries(&world.bounce()).len(), 2);
-    assert_eq!(world.sent().pop(), Some(BasicQos::new(5).into()));
+    world.client.request(channel, consume("q", "later")).unwrap();
+    assert_eq!(deliveries(&world.settle()).len(), 5);
 }

@@ -69,6 +69,16 @@ macro_rules! portable_scenarios {
                 the_consumer_with_the_higher_priority_is_served,
                 a_single_active_consumer_fails_over,
             }
+            prefetch {
+                consumers_that_take_a_few_and_leave_lose_nothing,
+                a_message_that_kills_its_worker_takes_no_unseen_one_along,
+                a_widening_consumer_keeps_its_order_its_tag_and_its_queue,
+                a_single_active_consumer_widens_and_keeps_its_place,
+                an_exclusive_consumer_gathers_a_batch_and_stays_alone,
+                uncommitted_acks_do_not_stall_a_consumer,
+                large_messages_that_follow_small_ones_are_given_back_in_order,
+                messages_that_came_from_a_stream_are_requeued_like_any,
+            }
             sharing {
                 a_consumer_outlives_its_channel_and_connection_handles,
                 dropping_the_last_handle_sends_everything_and_closes,
@@ -195,6 +205,10 @@ macro_rules! rabbitmq_scenarios {
     ($then:ident $context:tt) => {
         $then! {
             $context
+            prefetch {
+                a_stream_consumer_widens_with_no_gap_and_no_repeat,
+                a_dropped_stream_consumer_leaves_nothing_to_time_out,
+            }
             queue_types {
                 a_stream_is_read_from_the_chosen_offset,
                 consumers_that_join_a_busy_stream_miss_nothing,

@@ -20,21 +20,12 @@ fn a_message_is_not_made_persistent_against_its_word_or_without_confirms() {
     let plain = fixture.open(ChannelMode::Plain);
     let transient = Properties::new().with_delivery_mode(1);
     let content = Content::new("job").properties(&transient);
-    fixture.session().publish(confirming, &BasicPublish::new("", JOBS), content).unwrap();
-    assert_eq!(fixture.publish(plain, JOBS, "job"), None);
-    assert_eq!(fixture.counts(JOBS), (2, 0));
+    fixture.session().publish(confirming, &BasicPublish::new("", FEED), content).unwrap();
+    assert_eq!(fixture.publish(plain, FEED, "job"), None);
+    assert_eq!(fixture.counts(FEED), (2, 0));
 
     fixture.world.peer.restart();
-    assert_eq!(fixture.counts(JOBS), (0, 0));
-}
-
-#[test]
-fn a_consumer_gets_the_default_prefetch() {
-    let (mut fixture, channel) = start();
-    let prefetch = usize::from(Config::new().prefetch);
-    fixture.seed(JOBS, prefetch + 5);
-    fixture.consume(channel, JOBS.into());
-    assert_eq!(fixture.counts(JOBS), (5, prefetch));
+    assert_eq!(fixture.counts(FEED), (0, 0));
 }
 
 #[test]
@@ -94,7 +85,7 @@ fn a_close_gives_up_on_confirms_that_do_not_come() {
 #[test]
 fn a_timeout_names_what_held_the_call_up() {
     let (mut fixture, channel) = start();
-    let request = fixture.session().request(channel, QueueDeclare::new(JOBS)).unwrap();
+    let request = fixture.session().request(channel, QueueDeclare::new(FEED)).unwrap();
     let reply = Topic::Reply(request);
     assert_eq!(fixture.session().timeout_error(reply), Error::Timeout("queue.declare-ok"));
 

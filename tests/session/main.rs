@@ -7,6 +7,7 @@ mod support;
 
 mod defaults;
 mod dropping;
+mod prefetch;
 mod simulation;
 
 use std::sync::LazyLock;

@@ -160,15 +160,21 @@ impl Model {
     }
 
     /// As a declaration reports it. To a quorum queue, whatever holds a message is a consumer: an
-    /// unsettled get, and a cancelled consumer until it has settled everything.
+    /// unsettled get, and a cancelled consumer until it has settled everything. One that waits behind
+    /// a single active consumer is none.
     pub(super) fn consumer_count(&self, id: QueueId) -> usize {
         let queue = &self.queues[&id];
-        if !queue.arguments.is_quorum || queue.unsettled == 0 {
+        if !queue.arguments.is_quorum {
             return queue.consumers.len();
+        }
+        let mut consumers = queue.consumers.clone();
+        consumers.retain(|id| queue.active_consumer.is_none_or(|active| active == *id));
+        if queue.unsettled == 0 {
+            return consumers.len();
         }
         let channels = self.sessions.values().flat_map(|session| session.channels.values());
         let held = channels.flat_map(|channel| channel.unsettled.values());
-        let (mut consumers, mut gets) = (queue.consumers.clone(), 0);
+        let mut gets = 0;
         for unsettled in held.filter(|unsettled| unsettled.queue == id) {
             consumers.extend(unsettled.consumer);
             gets += usize::from(unsettled.consumer.is_none());

@@ -20,6 +20,7 @@ pub mod disruptions;
 pub mod exit;
 pub mod guarantees;
 pub mod outages;
+pub mod prefetch;
 pub mod publishing;
 pub mod queue_types;
 pub mod reconnecting;

@@ -109,6 +109,7 @@ pub async fn what_was_undone_is_not_restored(target: Target) {
 
 pub async fn a_consumer_is_restored_with_its_edited_arguments(target: Target) {
     let (mut client, outsider) = (Relayed::start(&target).await, outsider(&target).await);
+    ok!(client.channel.set_prefetch(10));
     let mut edited = ok!(client.channel.consume(&client.queue));
     let mut arguments = Table::new();
     arguments.insert("x-priority", 5);

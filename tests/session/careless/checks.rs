@@ -70,6 +70,13 @@ impl Application {
                 self.start(Call::Request(id, TxCommit {}.into()));
             }
             self.wait_with(Self::work);
+            // A change of a prefetch takes a few short pauses.
+            for _ in 0..4 {
+                if self.config.prefetch.is_none() && !self.consumers.is_empty() && !self.has_ended {
+                    self.tick(self.world.now + Duration::from_millis(50));
+                    self.wait_with(Self::work);
+                }
+            }
             if self.progress == before {
                 return;
             }
@@ -122,7 +129,9 @@ impl Application {
         let Some(queue) = self.world.peer.queue(name) else {
             return assert!(live.is_empty(), "a consumer has outlived {name}");
         };
-        assert_eq!(queue.consumers, live.len(), "the broker has other consumers of {name}");
+        // Beside a rival, a replacement stands by until a message shows whether it is served.
+        let most = if self.config.prefetch.is_none() { 2 * live.len() } else { live.len() };
+        assert!((live.len()..=most).contains(&queue.consumers), "other consumers are on {queue:?}");
 
         let is_in_doubt = |id| {
             self.channels.get(&id).is_some_and(|it| it.has_rolled_back)

@@ -49,7 +49,7 @@ impl<C: Choices> History<C> {
         let config = usual
             .recovery(recovery.enabled(!choices.one_in(16)))
             .fail_during_outage(choices.one_in(8))
-            .prefetch(choices.among(&[usual.prefetch, 0, 1, 3]))
+            .prefetch(choices.among(&[None, None, None, Some(0), Some(1), Some(3)]))
             .send_buffer(choices.among(&[usual.send_buffer, 1, 200]))
             .confirm_window(choices.among(&[usual.confirm_window, 1, 3]))
             .receive_buffer(choices.among(&[usual.receive_buffer, 1, 600]))

@@ -36,7 +36,8 @@ pub fn settings(mode: ChannelMode) -> ChannelSettings {
 impl World {
     pub fn new(config: Config) -> Self {
         let mut broker = Model::new(amqp_sansio_broker::Config::new()).unwrap();
-        for queue in [JOBS, FEED, SCRATCH, SERVICE] {
+        broker.declare_queue("/", QueueDeclare::new(JOBS).quorum()).unwrap();
+        for queue in [FEED, SCRATCH, SERVICE] {
             broker.declare_queue("/", QueueDeclare::new(queue)).unwrap();
         }
         let login = ClientConfig::new().heartbeat(Duration::from_secs(10));

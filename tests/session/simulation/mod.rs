@@ -10,7 +10,8 @@ mod histories;
 mod memory;
 mod steps;
 
-use self::cases::{cut_everywhere, run_case, variable};
+pub use self::cases::run_case;
+use self::cases::{cut_everywhere, variable};
 use crate::careless::{Choices, Direction, Loss};
 
 /// A linear congruence, so that a seed means the same history with any version of any crate.

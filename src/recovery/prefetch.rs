@@ -1,0 +1,93 @@
+//! Consumers with a prefetch of their own. The protocol gives each the one that its channel had last.
+
+use super::RecoveringClient;
+use super::record::{Asked, Pending};
+use crate::method::{BasicConsume, BasicQos, QueueDeclare};
+use crate::{ChannelId, Error, RequestId, Table};
+
+impl RecoveringClient {
+    /// Starts a consumer with this prefetch, or else the channel's. The channel's settings stay as
+    /// they are.
+    pub(crate) fn consume(
+        &mut self,
+        channel: ChannelId,
+        consume: BasicConsume<'_>,
+        prefetch: Option<u16>,
+    ) -> Result<RequestId, Error> {
+        self.submit_with(channel, consume.into(), prefetch)
+    }
+
+    /// Starts a consumer that is to take another's place, and is `restored` with those arguments and
+    /// that prefetch. The application has not asked for it, so it reports no interruption.
+    pub(crate) fn consume_again(
+        &mut self,
+        channel: ChannelId,
+        mut consume: BasicConsume<'static>,
+        prefetch: u16,
+        restored: (Table<'static>, u16),
+    ) -> Result<RequestId, Error> {
+        self.check_open()?;
+        consume.queue = self.topology.current_name(&consume.queue).clone();
+        self.align_prefetch(channel, prefetch)?;
+        let id = self.client.request(channel, consume.clone())?;
+        if let Some(record) = self.records.get_mut(channel) {
+            record.last_request = Some(id);
+            if self.policy.enabled {
+                let (arguments, prefetch) = restored;
+                let asked = Asked { method: consume.arguments(arguments).into(), prefetch };
+                record.pending.push_back(Pending { id: Some(id), asked: Some(asked) });
+            }
+        }
+        Ok(id)
+    }
+
+    /// Sets the prefetch for the next consumer, if the server has another.
+    pub(super) fn align_prefetch(&mut self, channel: ChannelId, count: u16) -> Result<(), Error> {
+        if self.records.get(channel).is_some_and(|record| record.sent_prefetch != count) {
+            self.send_prefetch(channel, count, true)?;
+        }
+        Ok(())
+    }
+
+    /// Sets the prefetch for the next consumer in any case, and lets the reply be seen.
+    pub(crate) fn prepare_prefetch(
+        &mut self,
+        channel: ChannelId,
+        count: u16,
+    ) -> Result<RequestId, Error> {
+        self.check_open()?;
+        self.send_prefetch(channel, count, false)
+    }
+
+    fn send_prefetch(
+        &mut self,
+        channel: ChannelId,
+        count: u16,
+        is_hidden: bool,
+    ) -> Result<RequestId, Error> {
+        let id = self.client.request(channel, BasicQos::new(count))?;
+        let Some(record) = self.records.get_mut(channel) else { return Ok(id) };
+        (record.sent_prefetch, record.last_request) = (count, Some(id));
+        if is_hidden {
+            record.pending.push_back(Pending { id: Some(id), asked: None });
+        }
+        // RabbitMQ lifts the channel's shared prefetch whenever the other kind is set.
+        if let Some(shared @ 1..) = record.settings.global_prefetch {
+            self.ask(channel, BasicQos::new(shared).global(true).into());
+        }
+        Ok(id)
+    }
+
+    /// Replaces the prefetch with which a consumer is restored.
+    pub(crate) fn set_recovery_prefetch(&mut self, channel: ChannelId, tag: &[u8], count: u16) {
+        if let Some(consumer) = self.records.get_mut(channel).and_then(|r| r.consumers.get_mut(tag))
+        {
+            consumer.prefetch = count;
+        }
+    }
+
+    /// How this client has declared a queue, if it has and keeps a record.
+    pub(crate) fn declaration_of(&self, queue: &[u8]) -> Option<&QueueDeclare<'static>> {
+        Some(&self.topology.queues.get(&self.topology.key_of(queue))?.declare)
+    }
+}

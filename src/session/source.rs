@@ -1,0 +1,56 @@
+//! Whether a consumer reads a stream, which belongs to its queue and not to its messages.
+
+use super::census::Census;
+use crate::client::Delivery;
+use crate::recovery::{RecoveringClient, STREAM_OFFSET};
+use crate::{DeliveryTag, Verdict};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Source {
+    /// Its first delivery will tell, if that has no offset.
+    #[default]
+    Unseen,
+    /// It had one, but may have been passed on from a stream. The broker must be asked.
+    Doubtful,
+    Asked,
+    /// The broker's answer fits a stream.
+    LikelyStream,
+    /// The consume or the queue's declaration says so.
+    Stream,
+    Queue,
+}
+
+impl Source {
+    pub(super) fn guess(delivery: &Delivery<'_>) -> Self {
+        if delivery.header(STREAM_OFFSET).is_some() { Self::Doubtful } else { Self::Queue }
+    }
+
+    /// RabbitMQ counts no consumers on a stream, and any other queue has at least the one that asks.
+    pub(super) fn counted(census: Option<Census>) -> Self {
+        if census.is_some_and(|it| it.consumers > 0) { Self::Queue } else { Self::LikelyStream }
+    }
+
+    pub(super) fn is_stream(self) -> bool {
+        matches!(self, Self::Stream | Self::LikelyStream)
+    }
+
+    pub(super) fn is_known(self) -> bool {
+        self.is_stream() || self == Self::Queue
+    }
+
+    /// Settles a delivery that the application will never see.
+    ///
+    /// On a stream an ack only returns credit. So does a nack, which is safe for a queue too, except
+    /// that RabbitMQ 3 closes the connection over it.
+    pub(super) fn give_back(self, tag: DeliveryTag, client: &mut RecoveringClient) {
+        let verdict = match self {
+            Self::Stream => Verdict::Ack,
+            Self::LikelyStream if client.connection().is_rabbitmq_3() => Verdict::Ack,
+            // It is left to the channel's end.
+            Self::Doubtful | Self::Asked if client.connection().is_rabbitmq_3() => return,
+            _ => Verdict::Nack { requeue: true },
+        };
+        // A failure means that the channel is closing, which requeues too.
+        let _ = client.settle(tag, verdict);
+    }
+}

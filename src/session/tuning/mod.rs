@@ -1,0 +1,314 @@
+//! A consumer whose prefetch tunes itself. `rule` says when the prefetch changes, and `change` how.
+
+mod change;
+pub(super) mod rule;
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+pub(super) use self::change::serial_in;
+use self::change::{Change, Step};
+use self::rule::{Held, Rule};
+use super::ConsumerId;
+use super::inbox::Inbox;
+use super::source::Source;
+use crate::client::Delivery;
+use crate::method::BasicConsume;
+use crate::recovery::{RecoveringClient, STREAM_OFFSET};
+use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, RequestId, Table, Text, Verdict};
+
+/// What a step needs from the consumer and its session.
+pub(super) struct Context<'a> {
+    pub(super) client: &'a mut RecoveringClient,
+    pub(super) now: Instant,
+    pub(super) queue: &'a Text<'static>,
+    pub(super) inbox: &'a mut Inbox,
+    pub(super) backlog: &'a mut usize,
+    pub(super) source: Source,
+}
+
+/// How the queue shares its messages among consumers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    Unknown,
+    InTurns,
+    /// It has a single active consumer, and a rival may wait for that place.
+    Contested,
+}
+
+/// One consumer as the broker knows it.
+struct Subscription {
+    tag: Text<'static>,
+    window: u16,
+    /// Its deliveries that take up the window, and some that no longer do.
+    outstanding: Vec<DeliveryTag>,
+    has_delivered: bool,
+}
+
+/// Giving back what waits, and going back to a window of one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Narrowing {
+    None,
+    Due,
+    UnderWay,
+    /// All is given back, but a later message may be on its way to the new consumer.
+    Closing,
+}
+
+pub(super) struct Tuning {
+    channel: ChannelId,
+    /// The application's request.
+    consume: BasicConsume<'static>,
+    /// The arguments with which recovery is to start the consumer again.
+    pub(super) restored_arguments: Table<'static>,
+    /// The consumer's serial, and how many replacements it has had. They make the tags.
+    serials: (u64, u64),
+    /// The window at the start, and after a recovery.
+    first: u16,
+    rule: Rule,
+    sharing: Sharing,
+    current: Subscription,
+    /// What the application may still hold of earlier subscriptions.
+    earlier: Vec<DeliveryTag>,
+    change: Option<Change>,
+    passed_over: u32,
+    withheld: BTreeMap<DeliveryTag, Verdict>,
+    narrowing: Narrowing,
+    /// Deliveries that are to be given back. Only their tags are kept.
+    unseen: Vec<DeliveryTag>,
+    next_offset: Option<i64>,
+    /// After a step has failed, when to try it again.
+    retry_at: Option<Instant>,
+    is_stopped: bool,
+    /// The requests that it has made, for its owner to bring it the answers.
+    pub(super) requests: Vec<RequestId>,
+}
+
+fn offset_of(delivery: &Delivery<'_>) -> Option<i64> {
+    delivery.header(STREAM_OFFSET)?.as_i64()
+}
+
+impl Subscription {
+    fn new(tag: Text<'static>, window: u16) -> Self {
+        Self { tag, window, outstanding: Vec::new(), has_delivered: false }
+    }
+
+    fn count(&mut self, client: &RecoveringClient) -> usize {
+        self.outstanding.retain(|tag| client.connection().is_outstanding(*tag));
+        self.outstanding.len()
+    }
+
+    fn is_full(&mut self, client: &RecoveringClient) -> bool {
+        self.outstanding.len() >= self.window.into() && self.count(client) >= self.window.into()
+    }
+}
+
+impl Held {
+    fn count(
+        current: &mut Subscription,
+        earlier: &mut Vec<DeliveryTag>,
+        client: &RecoveringClient,
+    ) -> Self {
+        earlier.retain(|tag| client.connection().is_outstanding(*tag));
+        let in_window = current.count(client);
+        Self { in_window, in_all: in_window + earlier.len() }
+    }
+}
+
+impl Tuning {
+    pub(super) fn new(
+        id: ConsumerId,
+        consume: BasicConsume<'static>,
+        first: u16,
+        sharing: Sharing,
+    ) -> Self {
+        Self {
+            channel: id.channel,
+            first,
+            restored_arguments: consume.arguments.clone(),
+            serials: (id.serial, 0),
+            rule: Rule::default(),
+            sharing,
+            current: Subscription::new(consume.consumer_tag.clone(), first),
+            consume,
+            earlier: Vec::new(),
+            change: None,
+            passed_over: 0,
+            withheld: BTreeMap::new(),
+            narrowing: Narrowing::None,
+            unseen: Vec::new(),
+            next_offset: None,
+            retry_at: None,
+            is_stopped: false,
+            requests: Vec::new(),
+        }
+    }
+
+    /// The tag by which the broker knows the consumer.
+    #[inline]
+    pub(super) fn tag(&self) -> &Text<'static> {
+        &self.current.tag
+    }
+
+    pub(super) fn is_changing(&self) -> bool {
+        !self.is_stopped && (self.change.is_some() || self.narrowing == Narrowing::Due)
+    }
+
+    /// Notes a delivery, and tells whether the application is to have it.
+    pub(super) fn admit(&mut self, delivery: &Delivery<'_>, cx: &mut Context<'_>) -> bool {
+        if cx.inbox.len() > 0 && cx.inbox.bytes() + delivery.size() > rule::MAX_WAITING_BYTES {
+            self.narrow(cx);
+        }
+        let tag = delivery.consumer_tag();
+        let is_newest = *self.next_tag().unwrap_or(&self.current.tag) == tag;
+        let subscription = match &mut self.change {
+            _ if self.current.tag == tag => Some(&mut self.current),
+            Some(change) if change.next.tag == tag => Some(&mut change.next),
+            _ => None,
+        };
+        let outstanding = subscription.map_or(&mut self.earlier, |subscription| {
+            subscription.has_delivered = true;
+            &mut subscription.outstanding
+        });
+        outstanding.push(delivery.tag);
+        if !is_newest && self.change.as_ref().is_some_and(|change| change.step == Step::Standing) {
+            self.passed_over += 1;
+        }
+
+        let is_wanted = match self.narrowing {
+            Narrowing::None => is_newest || !cx.source.is_stream(),
+            Narrowing::Closing => {
+                self.narrowing = Narrowing::None;
+                delivery.redelivered
+            }
+            Narrowing::Due | Narrowing::UnderWay => false,
+        };
+        if !is_wanted {
+            self.unseen.push(delivery.tag);
+        } else {
+            self.rule.on_delivery(delivery);
+            if cx.source != Source::Queue {
+                self.next_offset = offset_of(delivery).map(|offset| offset.saturating_add(1));
+            }
+        }
+        is_wanted
+    }
+
+    /// The application has taken every delivery, and waits for another.
+    pub(super) fn on_demand(&mut self, cx: &mut Context<'_>) {
+        if self.is_stopped || self.is_changing() || !cx.source.is_known() || !cx.client.is_open() {
+            return;
+        }
+        let (window, at_most) = (self.current.window, self.current.outstanding.len());
+        let held = || Held::count(&mut self.current, &mut self.earlier, cx.client);
+        if let Some(window) = self.rule.widen(window, at_most, held, cx.now) {
+            self.begin(window, cx.now);
+            self.advance(cx);
+        }
+    }
+
+    /// Whether settling what it holds of earlier windows could earn the application a new one.
+    pub(super) fn may_be_held_back(&self) -> bool {
+        !self.earlier.is_empty() && self.current.outstanding.len() >= self.current.window.into()
+    }
+
+    /// Narrows if deliveries have waited too long, and tells whether the application should ask again.
+    pub(super) fn on_round(&mut self, cx: &mut Context<'_>) -> bool {
+        // A quorum queue puts a message behind those that came back before it, and in RabbitMQ 3
+        // behind all others.
+        let reorders = !cx.source.is_stream()
+            && (cx.client.connection().is_rabbitmq_3() || cx.inbox.iter().any(|it| it.redelivered));
+        if self.rule.is_stale(cx.inbox, reorders, cx.now) {
+            self.narrow(cx);
+        }
+        self.count_held(cx.client);
+        self.may_be_held_back()
+    }
+
+    fn count_held(&mut self, client: &RecoveringClient) -> Held {
+        Held::count(&mut self.current, &mut self.earlier, client)
+    }
+
+    /// Sets the waiting deliveries aside to be given back, if that can be done.
+    fn narrow(&mut self, cx: &mut Context<'_>) {
+        // In a transaction, a requeue would wait for the application's commit.
+        let mode = cx.client.channel_settings(self.channel).map(|settings| settings.mode);
+        if self.is_stopped || !cx.source.is_known() || mode == Some(ChannelMode::Transactional) {
+            return;
+        }
+        if cx.source.is_stream() {
+            self.next_offset = cx.inbox.iter().next().and_then(offset_of).or(self.next_offset);
+        }
+        let outstanding = self.count_held(cx.client).in_all;
+        self.rule.on_narrowed(outstanding.saturating_sub(cx.inbox.len()), cx.inbox);
+        self.unseen.extend(cx.inbox.iter().map(|delivery| delivery.tag));
+        cx.inbox.retain(|_| false, cx.backlog);
+        self.narrowing = Narrowing::Due;
+    }
+
+    /// Keeps a settlement from giving the old consumer credit, and tells whether it did.
+    pub(super) fn withhold(&mut self, tag: DeliveryTag, verdict: Verdict) -> bool {
+        let is_wanted = self.change.as_ref().is_some_and(|change| change.withhold_until.is_some())
+            && self.current.outstanding.contains(&tag);
+        if is_wanted {
+            self.withheld.insert(tag, verdict);
+        }
+        is_wanted
+    }
+
+    pub(super) fn is_withheld(&self, tag: DeliveryTag) -> bool {
+        self.withheld.contains_key(&tag)
+    }
+
+    pub(super) fn release(&mut self, client: &mut RecoveringClient) {
+        for (tag, verdict) in core::mem::take(&mut self.withheld) {
+            // A failure means that the channel or the connection has gone.
+            let _ = client.settle(tag, verdict);
+        }
+    }
+
+    fn stop_withholding(&mut self, client: &mut RecoveringClient) {
+        if let Some(change) = &mut self.change {
+            change.withhold_until = None;
+        }
+        self.release(client);
+    }
+
+    /// Makes no more changes, since the consumer or its channel is ending.
+    pub(super) fn stop(&mut self, client: &mut RecoveringClient) {
+        self.is_stopped = true;
+        self.stop_withholding(client);
+    }
+
+    pub(super) fn give_back(&mut self, source: Source, client: &mut RecoveringClient) {
+        core::mem::take(&mut self.unseen).into_iter().for_each(|tag| source.give_back(tag, client));
+    }
+
+    /// The connection has gone. Recovery starts the current subscription again, at the first window.
+    pub(super) fn on_loss(&mut self, cx: &mut Context<'_>) {
+        if let Some(next) = self.next_tag() {
+            let _ = cx.client.cancel(self.channel, next);
+        }
+        if (self.change.take().is_some() || self.narrowing != Narrowing::None)
+            && cx.source.is_stream()
+        {
+            // Recovery would resume a stream after the deliveries that were set aside.
+            let arguments = self.resuming(&self.restored_arguments, cx.source);
+            let _ = cx.client.set_recovery_arguments(self.channel, &self.current.tag, arguments);
+        }
+        self.current = Subscription::new(self.current.tag.clone(), self.first);
+        (self.earlier, self.withheld, self.unseen, self.rule) = Default::default();
+        (self.narrowing, self.passed_over, self.retry_at) = (Narrowing::None, 0, None);
+        if self.sharing == Sharing::Contested {
+            self.sharing = Sharing::Unknown;
+        }
+    }
+
+    /// The arguments, with the offset at which a stream goes on.
+    fn resuming(&self, arguments: &Table<'static>, source: Source) -> Table<'static> {
+        match self.next_offset.filter(|_| source.is_stream()) {
+            Some(offset) => arguments.clone().with(STREAM_OFFSET, offset),
+            None => arguments.clone(),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The prefetch that tunes itself, on queues that the session has not declared.
+
+use std::ops::Range;
+
+use amqp_sansio::Verdict;
+
+use crate::careless::{Cut, Direction};
+use crate::support::*;
+
+const WORK: &str = "work";
+
+fn quorum() -> QueueDeclare<'static> {
+    QueueDeclare::new(WORK).quorum()
+}
+
+fn start_on(declare: QueueDeclare<'_>, count: usize) -> (Fixture, ChannelId, ConsumerId) {
+    let (mut fixture, channel) = start();
+    fixture.world.peer.declare_queue("/", declare).unwrap();
+    fixture.add(0..count, 0);
+    let consumer = fixture.consume(channel, WORK.into());
+    (fixture, channel, consumer)
+}
+
+fn number_of(delivery: &Delivery<'_>) -> usize {
+    delivery.body_str().unwrap().trim_end().parse().unwrap()
+}
+
+impl Fixture {
+    fn add(&mut self, numbers: Range<usize>, padding: usize) {
+        for number in numbers {
+            self.world.peer.seed(WORK, format!("{number}{}", " ".repeat(padding))).unwrap();
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        let limit = self.world.now + time;
+        self.settle();
+        while self.world.now < limit {
+            self.world.tick(limit);
+            self.settle();
+        }
+    }
+
+    /// Handles these messages in order, one at a time.
+    #[track_caller]
+    fn handle(&mut self, consumer: ConsumerId, numbers: Range<usize>, each: Duration) {
+        for number in numbers {
+            let delivery = self.receive(consumer).unwrap();
+            assert_eq!(number_of(&delivery), number);
+            if !each.is_zero() {
+                self.pass(each);
+            }
+            self.session().settle(delivery.tag, Verdict::Ack).unwrap();
+        }
+    }
+
+    fn window(&mut self) -> usize {
+        self.counts(WORK).1
+    }
+}
+
+#[test]
+fn a_quick_consumer_earns_each_window_by_handling_as_many() {
+    let (mut fixture, _, consumer) = start_on(quorum(), 9000);
+    for number in 0..4000 {
+        fixture.handle(consumer, number..number + 1, Duration::ZERO);
+        let window = fixture.world.peer.queue(WORK).unwrap().unsettled;
+        assert!(window <= 1 + number * 3 / 2, "{window} are out after {number}");
+    }
+    assert_eq!(fixture.window(), 1024);
+    assert_eq!(fixture.world.peer.queue(WORK).unwrap().consumers, 1);
+}
+
+#[test]
+fn a_chosen_prefetch_is_never_tuned() {
+    let (mut fixture, channel) = start_with(Config::new().prefetch(3));
+    fixture.world.peer.declare_queue("/", quorum()).unwrap();
+    fixture.add(0..500, 0);
+    let consumer = fixture.consume(channel, WORK.into());
+    fixture.handle(consumer, 0..400, Duration::ZERO);
+    fixture.pass(Duration::from_secs(60));
+    assert_eq!(fixture.window(), 3);
+    assert!(!fixture.receive(consumer).unwrap().redelivered);
+}
+
+#[test]
+fn tuning_leaves_the_channels_own_prefetch_to_later_consumers() {
+    let (mut fixture, channel, tuned) = start_on(quorum(), 500);
+    fixture.session().send(channel, BasicQos::new(3)).unwrap();
+    fixture.handle(tuned, 0..400, Duration::ZERO);
+    fixture.seed(JOBS, 10);
+    fixture.consume(channel, JOBS.into());
+    assert_eq!(fixture.counts(JOBS), (7, 3));
+}
+
+#[test]
+fn a_slow_handler_meets_no_consumer_timeout_even_if_it_was_quick_before() {
+    let tenth = Duration::from_secs(180);
+    for quick in [0, 2000] {
+        let (mut fixture, _, consumer) = start_on(quorum().delivery_limit(3), quick + 1500);
+        fixture.handle(consumer, 0..quick, Duration::ZERO);
+        fixture.handle(consumer, quick..quick + 30, tenth);
+        assert_eq!(fixture.counts(WORK), (1469, 1));
+    }
+}
+
+#[test]
+fn a_handler_that_slows_down_gives_back_within_seconds_and_one_that_pauses_does_not() {
+    let (mut fixture, _, consumer) = start_on(quorum(), 5000);
+    fixture.handle(consumer, 0..2000, Duration::ZERO);
+    fixture.handle(consumer, 2000..2001, Duration::from_secs(100));
+    assert_eq!(fixture.window(), 1024);
+    fixture.handle(consumer, 2001..2020, Duration::from_millis(500));
+    assert_eq!(fixture.window(), 4);
+}
+
+#[test]
+fn a_pool_of_slow_handlers_has_no_message_returned_again_and_again() {
+    let (mut fixture, _, consumer) = start_on(quorum().delivery_limit(2), 100);
+    let mut running = std::collections::VecDeque::new();
+    for number in 0..100 {
+        running.push_back(fixture.receive(consumer).unwrap());
+        assert_eq!(running.back().map(number_of), Some(number));
+        if running.len() == 8 {
+            fixture.pass(Duration::from_secs(20));
+            fixture.session().settle(running.pop_front().unwrap().tag, Verdict::Ack).unwrap();
+        }
+    }
+}
+
+#[test]
+fn an_application_that_never_settles_gets_a_bounded_number() {
+    let (mut fixture, _, consumer) = start_on(quorum(), 2000);
+    let mut held = [].into();
+    for _ in 0..1000 {
+        let _ = fixture.session().take_deliveries(consumer, &mut held);
+        fixture.pass(Duration::from_millis(5));
+    }
+    assert!((256..2 * 256).contains(&held.len()), "it holds {}", held.len());
+    assert_eq!(fixture.window(), held.len());
+}
+
+#[test]
+fn an_unread_consumer_holds_under_16_mib() {
+    for quick in [0, 2000] {
+        let (mut fixture, _, consumer) = start_on(quorum(), quick);
+        fixture.handle(consumer, 0..quick, Duration::ZERO);
+        fixture.add(quick..quick + 20, 2 << 20);
+        let peak = allocation_counter::measure(|| fixture.settle()).bytes_max;
+        assert!(peak < 16 << 20, "{peak} bytes");
+        fixture.pass(Duration::from_secs(1));
+        assert_eq!(fixture.counts(WORK), (19, 1));
+        fixture.handle(consumer, quick..quick + 20, Duration::ZERO);
+    }
+}
+
+#[test]
+fn acks_that_are_withheld_for_a_change_precede_a_close() {
+    for count in 1..100 {
+        let (mut fixture, _, consumer) = start_on(quorum(), 100);
+        fixture.handle(consumer, 0..count, Duration::ZERO);
+        fixture.close().unwrap();
+        assert_eq!(fixture.counts(WORK), (100 - count, 0));
+    }
+}
+
+#[test]
+fn a_deleted_queue_ends_its_consumer_once_whenever_that_comes() {
+    for count in 1..30 {
+        let (mut fixture, _, consumer) = start_on(quorum(), 100);
+        let other = fixture.open(ChannelMode::Plain);
+        fixture.handle(consumer, 0..count, Duration::ZERO);
+        fixture.session().send(other, QueueDelete::new(WORK)).unwrap();
+        fixture.pass(Duration::from_secs(5));
+        assert!(fixture.session().consumer_end(consumer).is_some());
+        let tags = fixture.notices.iter().filter_map(|notice| match notice {
+            Notice::ConsumerCancelled { consumer_tag, .. } => Some(consumer_tag.to_string()),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(tags), ["ctag-1"], "after {count}");
+    }
+}
+
+/// Gives how many bytes went that way.
+fn gather_with_a_cut(
+    declare: QueueDeclare<'_>,
+    has_rival: bool,
+    direction: Direction,
+    offset: usize,
+) -> usize {
+    const COUNT: usize = 30;
+    let (mut fixture, channel, consumer) = start_on(declare, COUNT);
+    if has_rival {
+        // It is restored after ours, as its tag sorts later.
+        fixture.consume(channel, BasicConsume::new(WORK).consumer_tag("rival"));
+    }
+    fixture.settle();
+    let before = fixture.world.carried(direction);
+    fixture.world.cut = Some(Cut { direction, offset: before + offset, loss: Loss::BothSides });
+    let (mut seen, mut held) = (0, Vec::new());
+    while fixture.counts(WORK) != (0, 0) || !fixture.session().is_open() {
+        let mut batch = [].into();
+        let _ = fixture.session().take_deliveries(consumer, &mut batch);
+        let Some(delivery) = batch.pop_front() else {
+            assert!(fixture.world.now < Duration::from_secs(60).into(), "it has stalled");
+            fixture.pass(Duration::from_millis(20));
+            continue;
+        };
+        assert_eq!(delivery.consumer_tag(), "ctag-1");
+        assert!(number_of(&delivery) <= seen, "{seen} was skipped");
+        seen = seen.max(number_of(&delivery) + 1);
+        held.push(delivery.tag);
+        if held.len() == 10 || seen == COUNT {
+            held.drain(..).for_each(|tag| drop(fixture.session().settle(tag, Verdict::Ack)));
+        }
+    }
+    fixture.world.cut = None;
+    fixture.pass(Duration::from_secs(3));
+    assert_eq!(seen, COUNT);
+    assert_eq!(fixture.world.peer.queue(WORK).unwrap().consumers, 1 + usize::from(has_rival));
+    fixture.world.carried(direction) - before
+}
+
+#[test]
+fn a_cut_at_any_byte_of_a_change_leaves_one_consumer_that_skips_nothing() {
+    for (declare, has_rival) in [(quorum(), false), (quorum().single_active_consumer(), true)] {
+        for direction in [Direction::ToPeer, Direction::ToClient] {
+            let total = gather_with_a_cut(declare.clone(), has_rival, direction, 1 << 30);
+            for offset in 0..total {
+                crate::simulation::run_case((has_rival, direction, offset), || {
+                    gather_with_a_cut(declare.clone(), has_rival, direction, offset)
+                });
+            }
+        }
+    }
+}
