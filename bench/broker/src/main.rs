@@ -2,10 +2,12 @@
 //!
 //! `scripts/with-rabbitmq cargo run --manifest-path bench/Cargo.toml --release -p bench-broker`
 //!
-//! The arguments pick from `start`, `idle` and `rates`. `queue` is the first row of `rates`. Those two
-//! need AMQP_URL.
+//! The arguments pick from `start`, `idle` and `rates`. `queue` is the first row of `rates`. `prefetch`
+//! runs only when it is named. Those three need AMQP_URL.
 
+mod distance;
 mod idle;
+mod prefetch;
 #[path = "../../../broker/tests/binary/program.rs"]
 #[allow(dead_code, reason = "shared with the binary's tests")]
 mod program;
@@ -29,10 +31,11 @@ async fn main() {
             "start" => start().await,
             "idle" => idle::compare(),
             "rates" => rates::compare(false).await,
+            "prefetch" => prefetch::compare().await,
             "queue" => rates::compare(true).await,
             "serve-broker" => idle::serve_broker().await,
             "serve-adapter" => idle::serve_adapter().await,
-            other => panic!("{other} is not one of start, idle, rates and queue"),
+            other => panic!("{other} is not one of start, idle, rates, queue and prefetch"),
         }
     }
 }
