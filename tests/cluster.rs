@@ -1,4 +1,5 @@
-//! Kills and restarts the nodes of a RabbitMQ cluster under a publisher and a consumer.
+//! Kills and restarts the nodes of a RabbitMQ cluster under a publisher and careless consumers, all
+//! with default settings.
 //!
 //! `scripts/cluster-chaos` starts the cluster and runs this.
 
@@ -8,9 +9,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::{Duration, Instant};
 
-use amqp_sansio_adapters::blocking::{Channel, Consumer, connect};
+use amqp_sansio_adapters::blocking::{Channel, connect};
 use amqp_sansio_adapters::method::QueueDeclare;
-use amqp_sansio_adapters::{ConnectionEvent, Error, Options, Settled};
+use amqp_sansio_adapters::{self as handles, ConnectionEvent, Delivery, Error, Options, Settled};
+use futures_lite::future::poll_once;
 
 const QUEUE: &str = "chaos";
 /// Whatever takes longer has hung.
@@ -27,9 +29,11 @@ struct Tally {
     confirmed: Vec<usize>,
     unknown: usize,
     nacked: usize,
-    /// How often each message has arrived.
+    /// How often each message has been handled.
     received: BTreeMap<usize, usize>,
     stale_acks: usize,
+    /// How often the consumers have been careless, in each way.
+    lapses: BTreeMap<&'static str, usize>,
     /// The nodes that the publisher and the consumer are on.
     ports: [u16; 2],
     /// From each `Lost` to its `Recovered`.
@@ -67,9 +71,7 @@ impl Run {
 
     /// Connects a client, which begins on the node of its own number.
     fn connect(&self, client: usize, ports: &[u16]) -> Channel {
-        let in_turn = ports.iter().cycle().skip(client).take(ports.len());
-        let options = Options::any_of(in_turn.map(|port| format!("amqp://127.0.0.1:{port}")));
-        let connection = connect(options.unwrap().call_timeout(PATIENCE)).unwrap();
+        let connection = connect(options(client, ports)).unwrap();
         self.tally().ports[client] = ports[client];
         let (run, events, mut lost) = (self.clone(), connection.events(), Instant::now());
         spawn(move || {
@@ -114,20 +116,74 @@ impl Run {
         }
     }
 
-    fn consume(&self, consumer: Consumer) {
-        for delivery in consumer {
-            let mut tally = self.tally();
-            let delivery = delivery.unwrap();
-            let number = delivery.body_str().unwrap().parse().unwrap();
-            *tally.received.entry(number).or_default() += 1;
-            tally.stale_acks += usize::from(delivery.ack().unwrap() == Settled::Stale);
+    fn handle(&self, delivery: &Delivery) {
+        let mut tally = self.tally();
+        let number = delivery.body_str().unwrap().parse().unwrap();
+        *tally.received.entry(number).or_default() += 1;
+        tally.stale_acks += usize::from(delivery.ack().unwrap() == Settled::Stale);
+    }
+
+    fn lapse(&self, kind: &'static str) {
+        *self.tally().lapses.entry(kind).or_default() += 1;
+    }
+
+    /// One short-lived consumer after another. A handler may return early, or compute for long.
+    fn consume(&self, first: &Channel) {
+        let lives = [1, 7, 17, 130, 1, 1, 2, 3000, 40].into_iter().cycle();
+        let mut turn = 0_usize;
+        for life in lives.take_while(|_| !self.tally().is_over) {
+            let started = first.connection().open_channel().and_then(|it| it.consume(QUEUE));
+            let mut consumer = match started {
+                Ok(consumer) => consumer,
+                Err(error) if error.is_retryable() => continue,
+                Err(error) => panic!("no consumer: {error}"),
+            };
+            for _ in 0..life {
+                let delivery = match consumer.recv_timeout(CALM) {
+                    Ok(delivery) => delivery.unwrap(),
+                    Err(error) if error.is_timeout() => break,
+                    Err(error) => panic!("no delivery: {error}"),
+                };
+                turn += 1;
+                if turn.is_multiple_of(97) {
+                    self.lapse("early returns");
+                    continue;
+                } else if turn.is_multiple_of(5003) {
+                    self.lapse("long handlers");
+                    sleep(CALM / 2);
+                }
+                self.handle(&delivery);
+            }
+            self.lapse("consumers that left");
         }
+    }
+
+    /// An async program that gives up on each call as soon as it would wait.
+    fn drop_futures(&self, ports: &[u16]) {
+        smol::block_on(async {
+            let connection = handles::smol::connect(options(0, ports)).await.unwrap();
+            let channel = connection.open_channel().await.unwrap();
+            while !self.tally().is_over {
+                poll_once(channel.consume(QUEUE)).await;
+                if let Some(Ok(Some(delivery))) = poll_once(channel.get(QUEUE)).await {
+                    self.handle(&delivery);
+                }
+                self.lapse("dropped futures");
+                smol::Timer::after(CALM / 4).await;
+            }
+            connection.close().await.unwrap();
+        });
     }
 
     fn join(&self, thread: JoinHandle<()>) {
         assert!(self.happens(|_| thread.is_finished()), "a client hangs");
         thread.join().unwrap();
     }
+}
+
+fn options(first: usize, ports: &[u16]) -> Options {
+    let in_turn = ports.iter().cycle().skip(first).take(ports.len());
+    Options::any_of(in_turn.map(|port| format!("amqp://127.0.0.1:{port}"))).unwrap()
 }
 
 fn variable(name: &str) -> String {
@@ -163,8 +219,12 @@ fn no_confirmed_message_is_lost_while_nodes_are_killed() {
         move || run.publish(&channel)
     });
     let consumer = spawn({
-        let (run, consumer) = (run.clone(), channels[1].consume(QUEUE).unwrap());
-        move || run.consume(consumer)
+        let (run, channel) = (run.clone(), channels[1].clone());
+        move || run.consume(&channel)
+    });
+    let dropper = spawn({
+        let (run, ports) = (run.clone(), ports.clone());
+        move || run.drop_futures(&ports)
     });
 
     let mut outages = Vec::new();
@@ -186,33 +246,39 @@ fn no_confirmed_message_is_lost_while_nodes_are_killed() {
     }
 
     run.tally().is_over = true;
-    run.join(publisher);
-    let is_complete = run.happens(|tally| tally.lost() == 0);
+    [publisher, consumer, dropper].into_iter().for_each(|thread| run.join(thread));
     channels.iter().for_each(|channel| channel.connection().close().unwrap());
-    run.join(consumer);
+    let handled = run.tally().received.len();
+    let mut rest =
+        connect(options(0, &ports)).unwrap().open_channel().unwrap().consume(QUEUE).unwrap();
+    while let Ok(Some(delivery)) = rest.recv_timeout(5 * CALM) {
+        run.handle(&delivery);
+    }
 
     let tally = run.tally();
     println!("published: {}", tally.published);
     println!("confirmed: {}", tally.confirmed.len());
     println!("unknown: {}", tally.unknown);
     println!("nacked: {}", tally.nacked);
+    println!("handled: {handled}");
+    println!("still queued: {}", tally.received.len() - handled);
+    println!("lapses: {:?}", tally.lapses);
     println!("lost: {}", tally.lost());
     println!("duplicates: {}", tally.received.values().map(|count| count - 1).sum::<usize>());
     println!("stale acks: {}", tally.stale_acks);
     println!("from Lost to Recovered: {}", summary(tally.reconnects.clone()));
     println!("from a kill until new messages are confirmed and consumed: {}", summary(outages));
-    assert!(is_complete, "confirmed messages are lost");
+    assert_eq!(tally.lost(), 0, "confirmed messages are lost");
 }
 
 #[test]
 #[ignore = "needs a RabbitMQ cluster"]
 fn consumers_that_fail_over_wait_for_their_classic_queue_to_come_back() {
     let ports = ports();
-    let nodes = || Options::any_of(ports.iter().map(|port| format!("amqp://127.0.0.1:{port}")));
     let [owner, guest] =
-        [(); 2].map(|()| connect(nodes().unwrap()).unwrap().open_channel().unwrap());
+        [(); 2].map(|()| connect(options(0, &ports)).unwrap().open_channel().unwrap());
     owner.declare_queue("declared").unwrap();
-    connect(nodes().unwrap())
+    connect(options(0, &ports))
         .unwrap()
         .open_channel()
         .unwrap()

@@ -133,6 +133,23 @@ impl RecoveringClient {
         self.after_settling(tag.channel, sent)
     }
 
+    /// Settles a delivery that the application has not seen. That is none of its work, so neither a
+    /// rollback nor a loss has anything to say about it.
+    pub(crate) fn give_back(&mut self, tag: DeliveryTag, verdict: Verdict) {
+        // A failure means that the channel is ending, which requeues too.
+        if self.client.settle(tag, verdict).is_ok()
+            && let Some(record) = self.transactional_record(tag.channel)
+        {
+            record.given_back.push((tag, verdict));
+        }
+    }
+
+    /// Gives back again what a rollback has just undone.
+    fn after_rollback(&mut self, channel: ChannelId) {
+        let undone = self.records.get_mut(channel).map(|it| core::mem::take(&mut it.given_back));
+        undone.into_iter().flatten().for_each(|(tag, verdict)| self.give_back(tag, verdict));
+    }
+
     #[inline]
     fn after_settling(&mut self, channel: ChannelId, sent: Result<(), Error>) -> Result<(), Error> {
         if let Err(error) = sent {
@@ -300,6 +317,7 @@ impl RecoveringClient {
             (MethodKind::TxCommit, ChannelMode::Transactional) => {
                 let error = interruption(record, true);
                 self.ask(channel, TxRollback {}.into());
+                self.after_rollback(channel);
                 return Err(error);
             }
             // A cancel often comes from a destructor, where the error would go unheard.
@@ -336,7 +354,10 @@ impl RecoveringClient {
                 record.settings.prefetch = Some(qos.prefetch_count);
                 record.sent_prefetch = qos.prefetch_count;
             }
-            Method::TxCommit(_) | Method::TxRollback(_) => record.has_work_at_risk = false,
+            Method::TxCommit(_) => {
+                (record.has_work_at_risk, record.given_back) = Default::default()
+            }
+            Method::TxRollback(_) => record.has_work_at_risk = false,
             Method::BasicGet(get) if get.queue.is_empty() => {
                 self.topology.note_use(&record.last_queue, self.now);
             }
@@ -355,6 +376,9 @@ impl RecoveringClient {
                 asked: Some(Asked { method: method.into_owned(), prefetch }),
             });
             record.apply_no_waits(&mut self.topology, self.now);
+        }
+        if kind == MethodKind::TxRollback {
+            self.after_rollback(channel);
         }
         Ok(id)
     }

@@ -9,7 +9,7 @@ use core::ops::RangeInclusive;
 use super::topology::{Binding, Name, Target, Topology};
 use crate::client::Delivery;
 use crate::method::*;
-use crate::{ChannelId, ChannelMode, Instant, Message, RequestId, Value};
+use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, Message, RequestId, Value, Verdict};
 
 pub(crate) const STREAM_OFFSET: &str = "x-stream-offset";
 
@@ -72,6 +72,8 @@ pub(super) struct Record {
     pub(super) has_work_at_risk: bool,
     /// A loss came while work was at risk, and the application has yet to be told.
     pub(super) is_interrupted: bool,
+    /// What a layer above has settled of its own accord in the open transaction.
+    pub(super) given_back: Vec<(DeliveryTag, Verdict)>,
     pub(super) last_publish: u64,
     pub(super) unconfirmed: usize,
     /// The caller's numbers of the first publishes on the wire, which are republished ones.
@@ -97,6 +99,7 @@ impl Record {
             is_closing: false,
             has_work_at_risk: false,
             is_interrupted: false,
+            given_back: Vec::new(),
             last_publish: 0,
             unconfirmed: 0,
             republished: Vec::new(),
@@ -170,6 +173,7 @@ impl Record {
     pub(super) fn interrupt(&mut self) {
         self.is_interrupted |= core::mem::take(&mut self.has_work_at_risk);
         self.early_offset = None;
+        self.given_back.clear();
         for consumer in self.consumers.values_mut() {
             consumer.is_live = false;
         }

@@ -72,6 +72,7 @@ impl Session {
     }
 
     pub(super) fn attend_to_consumers(&mut self) {
+        self.consumers.retry_cancels(&mut self.client, &mut self.events);
         if self.consumers.attendance.next_round.take_if(|at| *at <= self.now).is_some() {
             for id in Vec::from_iter(self.consumers.by_id.keys().copied()) {
                 let mut is_held_back = false;

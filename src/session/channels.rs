@@ -16,6 +16,8 @@ pub(super) struct Channel {
     pub(super) last_queue: Text<'static>,
     /// It carries remote calls, each of which reports its own failure.
     pub(super) is_rpc: bool,
+    /// It has published without confirms, so only the answer to its close shows that none was refused.
+    pub(super) has_published_plainly: bool,
     /// It is closed as soon as its publishes have their outcomes.
     pub(super) is_closing: bool,
     /// The application no longer asks about it, so it is forgotten once it has ended.

@@ -119,11 +119,29 @@ impl Session {
         if closing.progress.replace(progress) != Some(progress) {
             closing.deadline = closing.deadline.max(self.now + timeout);
         }
-        if unconfirmed == 0 && !core::mem::replace(&mut closing.is_sent, true) {
-            self.note_interruptions();
+        if unconfirmed > 0 || closing.is_sent {
+            return;
+        }
+        self.note_interruptions();
+        if !self.close_plain_channels() {
+            self.closing.iter_mut().for_each(|closing| closing.is_sent = true);
             self.client.close(self.now);
             self.collect();
         }
+    }
+
+    /// A connection's close would cut off the refusal of a publish that has no confirm, where a
+    /// channel's close crosses it. Tells whether any such close is awaited.
+    fn close_plain_channels(&mut self) -> bool {
+        let mut is_awaited = false;
+        for (id, channel) in &self.channels {
+            if channel.has_published_plainly && channel.end.is_none() && self.client.is_open() {
+                // A failure means that its close has begun already.
+                let _ = self.client.close_channel(*id);
+                is_awaited = true;
+            }
+        }
+        is_awaited
     }
 
     pub(super) fn give_up_closing(&mut self) {

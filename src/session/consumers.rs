@@ -78,6 +78,8 @@ pub(super) struct Consumers {
     last_serial: u64,
     /// The bytes of waiting deliveries that no prefetch bounds.
     pub(super) backlog: usize,
+    /// A cancel has found its channel or the output full.
+    has_refused_cancels: bool,
     pub(super) attendance: Attendance,
 }
 
@@ -341,7 +343,10 @@ impl Consumers {
         match client.cancel(id.channel, &tag) {
             Ok(request) => self.on_cancel_sent(id, &tag, request, client, events),
             Err(crate::Error::Recovering) => {}
-            Err(error) => return Err(error),
+            Err(error) => {
+                self.has_refused_cancels |= matches!(error, crate::Error::Full(_));
+                return Err(error);
+            }
         }
         Ok(())
     }
@@ -391,6 +396,15 @@ impl Consumers {
                 Cancel::Due => _ = self.cancel(id, client, events),
                 // Recovery counts it as done, and the tag may be another consumer's by now.
                 Cancel::Sent => self.end(id, ConsumerEnd::Cancelled, client, events),
+            }
+        }
+    }
+
+    pub(super) fn retry_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
+        if core::mem::take(&mut self.has_refused_cancels) {
+            let due = self.by_id.iter().filter(|(_, consumer)| consumer.cancel == Cancel::Due);
+            for id in Vec::from_iter(due.map(|(id, _)| *id)) {
+                let _ = self.cancel(id, client, events);
             }
         }
     }
@@ -465,6 +479,9 @@ impl Consumers {
             && let Some(consumer) = self.by_id.remove(&id)
         {
             consumer.inbox.iter().for_each(|it| consumer.source.give_back(it.tag, client));
+            if consumer.inbox.iter().any(tuning::rule::has_bounced) {
+                events.notice(Notice::ReturnedAgain { queue: consumer.queue });
+            }
             if let count @ 1.. = consumer.dropped {
                 events.notice(Notice::DeliveriesDropped { channel: id.channel, count });
             }

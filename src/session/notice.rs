@@ -39,6 +39,9 @@ pub enum Notice {
     ConsumerCancelled { channel: ChannelId, consumer_tag: Text<'static> },
     /// No-ack deliveries are lost, because their consumer was released before it had read them.
     DeliveriesDropped { channel: ChannelId, count: usize },
+    /// A released consumer has given back, unseen, a message that a quorum queue had taken back twice
+    /// or more. Each return counts toward the queue's delivery limit.
+    ReturnedAgain { queue: Text<'static> },
     /// A consumer gets nothing more, because so many of its deliveries were dropped unsettled.
     ConsumerStalled { channel: ChannelId, consumer_tag: Text<'static>, dropped: usize },
     /// Other consumers get nothing, because this one has no prefetch limit and is not read.
@@ -109,6 +112,10 @@ impl fmt::Display for Notice {
             Self::DeliveriesDropped { channel, count } => {
                 write!(f, "a no-ack consumer on channel {channel} left {count} deliveries unread")
             }
+            Self::ReturnedAgain { queue } => write!(
+                f,
+                "a message of '{queue}' is nearing its delivery limit, since consumers are dropped before they read it"
+            ),
             Self::PublishesFailed { channel, error } => {
                 write!(f, "on channel {channel}, {error}")
             }

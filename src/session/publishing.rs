@@ -66,6 +66,7 @@ impl Session {
                 Ok(Some(publish))
             }
             Ok(None) => {
+                channel.has_published_plainly = !channel.is_rpc;
                 self.has_unanswered |= !channel.is_rpc;
                 Ok(None)
             }

@@ -50,7 +50,6 @@ impl Source {
             Self::Doubtful | Self::Asked if client.connection().is_rabbitmq_3() => return,
             _ => Verdict::Nack { requeue: true },
         };
-        // A failure means that the channel is closing, which requeues too.
-        let _ = client.settle(tag, verdict);
+        client.give_back(tag, verdict);
     }
 }

@@ -65,7 +65,7 @@ fn a_publisher_that_outruns_the_socket_waits_and_close_sends_all_it_had() {
                 sleep(Duration::from_millis(400)).await;
                 assert_eq!(peer.expect("basic.publish").await.body, numbered(number, KIB));
             }
-            assert_eq!(peer.serve().await, ["connection.close"]);
+            assert_eq!(peer.serve().await, ["channel.close", "connection.close"]);
         };
         must_be!(join!(timed(connection.close()), reading).0, (Ok(()), 11..));
     });

@@ -32,8 +32,8 @@ fn bodies_of_every_size_cross_both_ways_with_nothing_to_push_them() {
         }
 
         channel.publish("", "q", vec![0; MIB]).await.unwrap();
-        let reading = async { (server.recv().await, server.recv().await) };
-        let (closed, (last, end)) = join!(connection.close(), reading);
+        let reading = async { (server.recv().await, server.recv().await, server.recv().await) };
+        let (closed, (last, _channel_closed, end)) = join!(connection.close(), reading);
         must_be!((closed, last, end), (Ok(()), Ok(Some(Event::Publish(_))), Ok(None)));
     });
 }

@@ -81,3 +81,48 @@ fn queues_that_only_an_abandoned_reply_would_have_named_are_deleted() {
     fixture.open(ChannelMode::Plain);
     assert_eq!(fixture.world.peer.queues().len(), before);
 }
+
+#[test]
+fn a_close_reports_a_refused_publish_that_has_no_confirm() {
+    let (mut fixture, _) = start();
+    let plain = fixture.open(ChannelMode::Plain);
+    fixture.session().publish(plain, &BasicPublish::new(MISSING, ""), "job").unwrap();
+    assert!(matches!(fixture.close(), Err(Error::PublishesFailed { count: 1, .. })));
+}
+
+#[test]
+fn a_rollback_does_not_keep_what_a_released_consumer_has_given_back() {
+    let (mut fixture, _) = start();
+    let channel = fixture.open(ChannelMode::Transactional);
+    fixture.seed(JOBS, 1);
+    let consumer = fixture.consume(channel, JOBS.into());
+    fixture.session().release_consumer(consumer, 0);
+    fixture.settle();
+    fixture.session().send(channel, TxRollback {}).unwrap();
+    fixture.session().send(channel, TxCommit {}).unwrap();
+    assert_eq!(fixture.counts(JOBS), (1, 0));
+}
+
+#[test]
+fn a_cancel_that_finds_its_channel_full_is_sent_later() {
+    let (mut fixture, channel) = start();
+    let consumer = fixture.consume(channel, JOBS.into());
+    fixture.settle();
+    while fixture.session().send(channel, BasicQos::new(1)).is_ok() {}
+    fixture.session().release_consumer(consumer, 0);
+    fixture.settle();
+    assert_eq!(fixture.world.peer.queue(JOBS).unwrap().consumers, 0);
+}
+
+#[test]
+fn consumers_that_keep_returning_a_message_unread_are_warned_of() {
+    let (mut fixture, channel) = start();
+    fixture.seed(JOBS, 1);
+    for round in 0..3 {
+        let consumer = fixture.consume(channel, JOBS.into());
+        fixture.session().release_consumer(consumer, 0);
+        fixture.settle();
+        let warning = Notice::ReturnedAgain { queue: JOBS.into() };
+        assert_eq!(fixture.notices.contains(&warning), round == 2);
+    }
+}

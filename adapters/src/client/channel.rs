@@ -219,7 +219,8 @@ impl Channel {
         self.call_for(queue.into()).await.map(|ok: QueueDeleteOk| ok.message_count)
     }
 
-    /// Lets each later consumer hold `count` unsettled deliveries; 0 is no limit. Cancel-safe.
+    /// Lets each later consumer hold exactly `count` unsettled deliveries, in place of a prefetch that
+    /// tunes itself; 0 is no limit. Cancel-safe.
     pub async fn set_prefetch(&self, count: u16) -> Result<()> {
         self.call(BasicQos::new(count)).await.map(drop)
     }

@@ -14,8 +14,8 @@ use crate::{Error, Result};
 impl Channel {
     /// Starts a consumer on a queue, given by its name or a [`BasicConsume`].
     ///
-    /// By default each delivery needs an ack, and the broker sends at most the
-    /// [`prefetch`](crate::Options::prefetch) ahead.
+    /// By default each delivery needs an ack. Unless you [set a prefetch](Self::set_prefetch), the
+    /// broker sends one message ahead at first, and more as you handle them quickly or in batches.
     ///
     /// ```no_run
     /// # use amqp_sansio_adapters::{Channel, Result};

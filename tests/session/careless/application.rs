@@ -24,7 +24,7 @@ pub struct Channel {
     pub is_rpc: bool,
     /// Its consumer of replies has started.
     pub takes_remote_calls: bool,
-    /// A rollback also undoes what the session has requeued in that transaction.
+    /// A rollback leaves unsettled what the application had settled.
     pub has_rolled_back: bool,
 }
 
