@@ -35,3 +35,6 @@ impl core::fmt::Debug for ClientRole {
         f.debug_struct("ClientRole").finish_non_exhaustive()
     }
 }
+
+/// The pseudo-queue of RabbitMQ's direct reply-to.
+pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";

@@ -36,6 +36,8 @@ pub(super) struct Consumer {
     pub(super) last_offset: Option<i64>,
     /// The consumer exists on the present connection.
     pub(super) is_live: bool,
+    /// In this restoration it has started, and has then lost its channel over another's refusal.
+    pub(super) was_cut_short: bool,
 }
 
 /// A request whose effect is recorded once it is known to have succeeded.
@@ -175,7 +177,7 @@ impl Record {
         self.early_offset = None;
         self.given_back.clear();
         for consumer in self.consumers.values_mut() {
-            consumer.is_live = false;
+            consumer.was_cut_short |= core::mem::take(&mut consumer.is_live);
         }
     }
 
@@ -269,6 +271,7 @@ impl Record {
                     is_stream,
                     last_offset: early.map(|(_, offset)| offset),
                     is_live: true,
+                    was_cut_short: false,
                 };
                 self.consumers.insert(consumer.consume.consumer_tag.clone(), consumer);
             }

@@ -47,6 +47,12 @@ impl RecoveringClient {
             {
                 self.topology.delete_probed_queue()
             }
+            RestoreStep::Check(key) if is_down => self.restoration.wait_for(key),
+            RestoreStep::Check(key) if reason.code == ReplyCode::NOT_FOUND => {
+                for step in self.waiting_consumers_of(&key) {
+                    self.give_up_on(step, cause.clone());
+                }
+            }
             RestoreStep::Queue(key) if is_locked || is_down => {
                 _ = self.restoration.locked.insert(key)
             }
@@ -186,7 +192,10 @@ impl RecoveringClient {
                 }
                 return;
             }
-            RestoreStep::Probe(_) | RestoreStep::CloseScratch | RestoreStep::AwaitChannels => {
+            RestoreStep::Probe(_)
+            | RestoreStep::Check(_)
+            | RestoreStep::CloseScratch
+            | RestoreStep::AwaitChannels => {
                 return;
             }
         };
@@ -203,16 +212,18 @@ impl RecoveringClient {
         if self.phase == Phase::Up || cause.code() == Some(ReplyCode::RESOURCE_LOCKED) {
             let bindings =
                 self.topology.bindings_to(Target::Queue, key).into_iter().map(RestoreStep::Binding);
-            let consumers = self.records.iter().flat_map(|record| {
-                let stranded = record
-                    .consumers
-                    .iter()
-                    .filter(|(_, consumer)| !consumer.is_live && consumer.consume.queue == *key);
-                stranded.map(|(tag, _)| RestoreStep::Consumer(record.id, tag.clone()))
-            });
-            for step in Vec::from_iter(bindings.chain(consumers)) {
+            for step in Vec::from_iter(bindings.chain(self.waiting_consumers_of(key))) {
                 self.give_up_on(step, cause.clone());
             }
         }
+    }
+
+    fn waiting_consumers_of(&self, key: &Name) -> Vec<RestoreStep> {
+        let steps = self.records.iter().flat_map(|record| {
+            let waiting =
+                record.consumers.iter().filter(|(_, c)| !c.is_live && c.consume.queue == *key);
+            waiting.map(|(tag, _)| RestoreStep::Consumer(record.id, tag.clone()))
+        });
+        steps.collect()
     }
 }

@@ -19,6 +19,9 @@ pub(super) enum RestoreStep {
     Binding(Binding),
     /// Asks whether a queue whose consumer the broker has cancelled still exists.
     Probe(Name),
+    /// Asks whether somebody else's queue still exists, since a refused consume would close a channel
+    /// that other consumers are on.
+    Check(Name),
     CloseScratch,
     Channel(ChannelId),
     Consumer(ChannelId, Name),
@@ -84,11 +87,23 @@ impl RecoveringClient {
         self.phase = Phase::Restoring;
         self.topology.forget_expired(self.now);
         self.topology.drop_doubts();
+        for channel in self.records.ids() {
+            let consumers =
+                self.records.get_mut(channel).into_iter().flat_map(|r| r.consumers.values_mut());
+            consumers.for_each(|consumer| consumer.was_cut_short = false);
+        }
         let (topology, channels) = (&self.topology, self.records.ids());
         let mut steps =
             VecDeque::from_iter(topology.exchanges.keys().cloned().map(RestoreStep::Exchange));
         steps.extend(topology.queues.keys().cloned().map(RestoreStep::Queue));
         steps.extend(topology.bindings.iter().cloned().map(RestoreStep::Binding));
+        let shared = self.records.iter().filter(|record| record.consumers.len() > 1);
+        let consumed = shared.flat_map(|record| record.consumers.values()).map(|it| &it.consume);
+        let foreign =
+            consumed.map(|it| &it.queue).filter(|key| !topology.queues.contains_key(*key));
+        // Direct reply-to is no queue.
+        let foreign = foreign.filter(|key| !key.starts_with(crate::client::REPLY_TO));
+        steps.extend(BTreeSet::from_iter(foreign).into_iter().cloned().map(RestoreStep::Check));
         steps.push_back(RestoreStep::CloseScratch);
         steps.extend(channels.iter().copied().map(RestoreStep::Channel));
         steps.extend(channels.iter().flat_map(|channel| self.consumer_steps(*channel)));
@@ -100,8 +115,12 @@ impl RecoveringClient {
     }
 
     pub(super) fn consumer_steps(&self, channel: ChannelId) -> Vec<RestoreStep> {
-        let tags = self.records.get(channel).into_iter().flat_map(|record| record.consumers.keys());
-        tags.map(|tag| RestoreStep::Consumer(channel, tag.clone())).collect()
+        let mut all =
+            Vec::from_iter(self.records.get(channel).into_iter().flat_map(|r| &r.consumers));
+        // A refusal closes the channel, and so returns the messages of those that have started. With
+        // them last, that happens to each at most once.
+        all.sort_by_key(|(_, consumer)| consumer.was_cut_short);
+        all.into_iter().map(|(tag, _)| RestoreStep::Consumer(channel, tag.clone())).collect()
     }
 
     fn retry_locked(&mut self) {
@@ -189,6 +208,8 @@ impl RecoveringClient {
                 (topology.bindings.contains(binding) && !is_locked)
                     .then(|| topology.rebind(binding))
             }
+            RestoreStep::Check(key) => (!restoration.locked.contains(key))
+                .then(|| QueueDeclare::new(key.clone()).passive(true).into()),
             RestoreStep::Probe(key) => topology.begin_probe(key).map(Method::from),
             // The scratch channel's number may be one that an application's channel needs back.
             RestoreStep::CloseScratch => {

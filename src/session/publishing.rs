@@ -1,8 +1,7 @@
 //! Publishing, and learning what became of it.
 
-use super::rpc::REPLY_TO;
 use super::{Error, Result, Session, Topic};
-use crate::client::{Confirmation, Outcome};
+use crate::client::{Confirmation, Outcome, REPLY_TO};
 use crate::method::BasicPublish;
 use crate::{ChannelId, ChannelMode, CloseReason, Content, Fault, PublishId, Side};
 

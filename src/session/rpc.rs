@@ -5,10 +5,9 @@ use alloc::string::ToString;
 
 use super::event::Events;
 use super::{Error, Result, Session, Topic};
+use crate::client::REPLY_TO;
 use crate::method::{BasicConsume, BasicPublish};
 use crate::{ChannelId, Content, Fault, Message, RequestId};
-
-pub(super) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 /// A request that awaits its reply from another program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use amqp_sansio::Verdict;
 
-use crate::careless::{Cut, Direction};
+use crate::careless::{Cut, Direction, delete_queue};
 use crate::support::*;
 
 const WORK: &str = "work";
@@ -178,6 +178,34 @@ fn a_deleted_queue_ends_its_consumer_once_whenever_that_comes() {
             _ => None,
         });
         assert_eq!(Vec::from_iter(tags), ["ctag-1"], "after {count}");
+    }
+}
+
+#[test]
+fn other_consumers_that_cannot_be_restored_cost_a_quorum_queue_no_message() {
+    // A missing queue is found out beforehand. One that is in exclusive use is not.
+    for (are_deleted, most_returns) in [(true, 1), (false, 2)] {
+        let (mut fixture, channel, consumer) = start_on(quorum(), 200);
+        let names = Vec::from_iter((0..30).map(|number| format!("other {number}")));
+        for name in &names {
+            fixture.world.peer.declare_queue("/", QueueDeclare::new(name)).unwrap();
+            fixture.consume(channel, BasicConsume::new(name).exclusive(!are_deleted));
+        }
+        fixture.settle();
+        // Otherwise the broker keeps the dead connection, and with it the exclusive consumers.
+        fixture.world.lose(if are_deleted { Loss::BothSides } else { Loss::ClientOnly });
+        for name in names.iter().filter(|_| are_deleted) {
+            delete_queue(&mut fixture.world.peer, fixture.world.now, name);
+        }
+        fixture.pass(Duration::from_secs(60));
+        let refused = fixture.notices.iter().filter(|it| matches!(it, Notice::NotRestored { .. }));
+        assert_eq!(refused.count(), 30);
+        for _ in 0..200 {
+            let delivery = fixture.receive(consumer).unwrap();
+            let returns = delivery.header("x-delivery-count").and_then(|count| count.as_i64());
+            assert!(returns <= Some(most_returns), "{delivery:?}");
+            fixture.session().settle(delivery.tag, Verdict::Ack).unwrap();
+        }
     }
 }
 

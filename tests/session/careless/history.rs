@@ -8,7 +8,7 @@ use amqp_sansio::session::Config;
 use amqp_sansio::{ChannelId, ChannelMode, ReplyCode, Verdict};
 
 use super::{
-    Application, Call, Cut, Direction, FEED, JOBS, Loss, MISSING, SCRATCH, SERVICE, neighbour,
+    Application, Call, Cut, Direction, FEED, JOBS, Loss, MISSING, SCRATCH, SERVICE, delete_queue,
     settings,
 };
 
@@ -215,7 +215,7 @@ impl<C: Choices> History<C> {
             3 => app.set_blocked(true),
             4..6 => app.set_blocked(false),
             6 => app.world.reap(),
-            _ => neighbour::delete_queue(&mut app.world.peer, app.world.now, SCRATCH),
+            _ => delete_queue(&mut app.world.peer, app.world.now, SCRATCH),
         }
     }
 

@@ -18,6 +18,7 @@ mod world;
 pub use self::application::Application;
 pub use self::calls::Call;
 pub use self::history::{Choices, History};
+pub use self::neighbour::delete_queue;
 pub use self::network::{Cut, Direction, Loss};
 pub use self::world::{World, settings};
 

@@ -1,4 +1,7 @@
-//! The table of consumers: which delivery is whose, and how each consumer ends.
+//! The table of consumers.
+
+mod ending;
+mod recipient;
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -6,16 +9,17 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
+pub(super) use self::recipient::Recipient;
 use super::attending::Attendance;
 use super::event::Events;
 use super::inbox::Inbox;
 use super::source::Source;
-use super::tuning::{self, Context, Tuning};
-use super::{Error, Notice, Topic};
+use super::tuning::{self, Tuning};
+use super::{Error, Topic};
 use crate::client::Delivery;
 use crate::method::Method;
 use crate::recovery::RecoveringClient;
-use crate::{ChannelId, Client, DeliveryTag, Instant, RequestId, Text};
+use crate::{ChannelId, Client, DeliveryTag, RequestId, Text};
 
 /// One consumer of a [`Session`](super::Session).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,55 +87,6 @@ pub(super) struct Consumers {
     pub(super) attendance: Attendance,
 }
 
-/// A consumer that has been looked up, for a run of deliveries.
-pub(super) struct Recipient<'a> {
-    id: ConsumerId,
-    consumer: &'a mut Consumer,
-    backlog: &'a mut usize,
-}
-
-impl Recipient<'_> {
-    #[inline]
-    pub(super) fn is_for(&self, delivery: &Delivery<'_>) -> bool {
-        self.id.channel == delivery.tag.channel
-            && *self.consumer.present_tag() == delivery.consumer_tag()
-    }
-
-    #[inline(always)]
-    pub(super) fn push(
-        &mut self,
-        delivery: Delivery<'_>,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-        now: Instant,
-    ) {
-        if self.consumer.is_released && !delivery.needs_ack {
-            self.consumer.dropped += 1;
-            return;
-        }
-        if self.consumer.inbox.len() == 0 {
-            events.ready(Topic::Delivery(self.id));
-        }
-        match self.consumer.tuning {
-            Some(_) => self.push_tuned(delivery, client, now),
-            None => self.consumer.inbox.push(delivery, self.backlog),
-        }
-    }
-
-    #[inline(never)]
-    fn push_tuned(&mut self, delivery: Delivery<'_>, client: &mut RecoveringClient, now: Instant) {
-        let Consumer { tuning: Some(tuning), inbox, tag, queue, source, .. } = self.consumer else {
-            return;
-        };
-        let mut cx = Context { client, queue, inbox, backlog: self.backlog, source: *source, now };
-        if tuning.admit(&delivery, &mut cx) {
-            let mut delivery = delivery.into_owned();
-            delivery.message.shorten_label(tag);
-            inbox.push(delivery, self.backlog);
-        }
-    }
-}
-
 impl Consumer {
     /// The tag by which the broker knows it.
     #[inline]
@@ -149,22 +104,6 @@ impl Consumer {
             self.unsettled.retain(|tag| client.is_unsettled(*tag));
         }
         Some(self.unsettled.len()).filter(|count| *count >= self.limit)
-    }
-
-    /// Ends its tuning, and cancels what the broker has of it under any tag but `done`. Gives the
-    /// last of those requests.
-    fn cancel_others(
-        &mut self,
-        channel: ChannelId,
-        done: &[u8],
-        client: &mut RecoveringClient,
-    ) -> Option<RequestId> {
-        let tuning = self.tuning.as_mut()?;
-        tuning.stop(client);
-        let others =
-            [tuning.tag()].into_iter().chain(tuning.next_tag()).filter(|tag| tag[..] != *done);
-        // A failure means that the channel is closing.
-        others.filter_map(|tag| client.cancel(channel, tag).ok()?).last()
     }
 }
 
@@ -238,26 +177,6 @@ impl Consumers {
         self.named(channel, tag).and_then(|all| all.front().copied()).or_else(replaced)
     }
 
-    #[inline]
-    pub(super) fn recipient(
-        &mut self,
-        delivery: &Delivery<'_>,
-        client: &mut RecoveringClient,
-    ) -> Option<Recipient<'_>> {
-        let id = self.find(delivery.tag.channel, &delivery.consumer_tag())?;
-        let consumer = self.by_id.get_mut(&id)?;
-        if consumer.source == Source::Unseen {
-            consumer.source = Source::guess(delivery);
-        }
-        if consumer.source == Source::Doubtful {
-            client.watch_offsets(delivery);
-        }
-        if consumer.tuning.is_some() || consumer.source == Source::Doubtful {
-            self.attendance.due.insert(id);
-        }
-        Some(Recipient { id, consumer, backlog: &mut self.backlog })
-    }
-
     /// The consumer with the most bytes waiting beyond its prefetch.
     pub(super) fn furthest_behind(&self) -> Option<(ChannelId, Text<'static>)> {
         let (id, consumer) = self.by_id.iter().max_by_key(|(_, c)| c.inbox.backlog())?;
@@ -324,167 +243,6 @@ impl Consumers {
             // Whatever cut the cancel off will end the consumer.
             Err(_) if consumer.is_started => {}
             Err(error) => self.end(id, ConsumerEnd::Closed(error.clone().into()), client, events),
-        }
-    }
-
-    /// Sends the consumer's cancel, unless that has been done or it has ended.
-    pub(super) fn cancel(
-        &mut self,
-        id: ConsumerId,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) -> Result<(), crate::Error> {
-        let consumer = self.by_id.get_mut(&id);
-        let consumer = consumer.filter(|c| c.end.is_none() && c.cancel != Cancel::Sent);
-        let Some(consumer) = consumer else { return Ok(()) };
-        consumer.cancel = Cancel::Due;
-        consumer.tuning.iter_mut().for_each(|tuning| tuning.stop(client));
-        let tag = consumer.present_tag().clone();
-        match client.cancel(id.channel, &tag) {
-            Ok(request) => self.on_cancel_sent(id, &tag, request, client, events),
-            Err(crate::Error::Recovering) => {}
-            Err(error) => {
-                self.has_refused_cancels |= matches!(error, crate::Error::Full(_));
-                return Err(error);
-            }
-        }
-        Ok(())
-    }
-
-    fn on_cancel_sent(
-        &mut self,
-        id: ConsumerId,
-        tag: &[u8],
-        request: Option<RequestId>,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) {
-        let Some(consumer) = self.by_id.get_mut(&id) else { return };
-        let is_first = core::mem::replace(&mut consumer.cancel, Cancel::Sent) != Cancel::Sent;
-        let others = is_first.then(|| consumer.cancel_others(id.channel, tag, client));
-        match others.flatten().or(request) {
-            Some(request) => _ = self.requests.insert(request, id),
-            None => self.end(id, ConsumerEnd::Cancelled, client, events),
-        }
-    }
-
-    /// Ends the consumer that the broker knows by `tag`, and gives the application's tag for it.
-    pub(super) fn end_by_tag(
-        &mut self,
-        channel: ChannelId,
-        tag: &[u8],
-        end: ConsumerEnd,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) -> Option<Text<'static>> {
-        let id = self.find(channel, tag)?;
-        let consumer = self.by_id.get_mut(&id)?;
-        if consumer.cancel != Cancel::Sent {
-            consumer.cancel_others(channel, tag, client);
-        }
-        let own = consumer.tag.clone();
-        self.end(id, end, client, events);
-        Some(own)
-    }
-
-    /// Goes on with the cancels that a loss or a recovery has held up.
-    pub(super) fn resume_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
-        for (id, cancel) in Vec::from_iter(self.by_id.iter().map(|(id, c)| (*id, c.cancel))) {
-            match cancel {
-                Cancel::NotAsked => {}
-                // A failure means that the channel is closing, which ends the consumer too.
-                Cancel::Due => _ = self.cancel(id, client, events),
-                // Recovery counts it as done, and the tag may be another consumer's by now.
-                Cancel::Sent => self.end(id, ConsumerEnd::Cancelled, client, events),
-            }
-        }
-    }
-
-    pub(super) fn retry_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
-        if core::mem::take(&mut self.has_refused_cancels) {
-            let due = self.by_id.iter().filter(|(_, consumer)| consumer.cancel == Cancel::Due);
-            for id in Vec::from_iter(due.map(|(id, _)| *id)) {
-                let _ = self.cancel(id, client, events);
-            }
-        }
-    }
-
-    /// Cancels a consumer that nobody reads any more.
-    pub(super) fn release(
-        &mut self,
-        id: ConsumerId,
-        taken: usize,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) {
-        let Some(consumer) = self.by_id.get_mut(&id) else { return };
-        consumer.is_released = true;
-        if let count @ 1.. = consumer.inbox.abandon(&mut self.backlog).saturating_add(taken) {
-            events.notice(Notice::DeliveriesDropped { channel: id.channel, count });
-        }
-        self.go_on_leaving(id, client, events);
-    }
-
-    /// Cancels a consumer that is released, and forgets it once it has ended. The cancel waits while
-    /// the broker is asked whether it reads a stream, since the answer rests on its being counted.
-    pub(super) fn go_on_leaving(
-        &mut self,
-        id: ConsumerId,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) {
-        if self.by_id.get(&id).is_some_and(|c| c.is_released && c.source != Source::Asked) {
-            // A failure means that the channel is closing, which ends the consumer too.
-            let _ = self.cancel(id, client, events);
-        }
-        self.forget_if_done(id, client, events);
-    }
-
-    pub(super) fn end(
-        &mut self,
-        id: ConsumerId,
-        end: ConsumerEnd,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) {
-        let Some(consumer) = self.by_id.get_mut(&id).filter(|c| c.end.is_none()) else { return };
-        consumer.end = Some(end);
-        if let Some(tuning) = &mut consumer.tuning {
-            tuning.stop(client);
-            tuning.give_back(consumer.source, client);
-        }
-        if let Some(tags) = self.by_tag.get_mut(&id.channel)
-            && let Some(namesakes) = tags.get_mut(&consumer.tag)
-        {
-            namesakes.retain(|other| *other != id);
-            if namesakes.is_empty() {
-                tags.remove(&consumer.tag);
-            }
-        }
-        for topic in [Topic::Delivery, Topic::Started, Topic::Cancelled] {
-            events.ready(topic(id));
-        }
-        self.forget_if_done(id, client, events);
-    }
-
-    /// What a released consumer never saw is requeued only once it has ended, since before that the
-    /// broker would deliver it here again.
-    fn forget_if_done(
-        &mut self,
-        id: ConsumerId,
-        client: &mut RecoveringClient,
-        events: &mut Events,
-    ) {
-        if self.by_id.get(&id).is_some_and(|c| c.is_released && c.end.is_some())
-            && let Some(consumer) = self.by_id.remove(&id)
-        {
-            consumer.inbox.iter().for_each(|it| consumer.source.give_back(it.tag, client));
-            if consumer.inbox.iter().any(tuning::rule::has_bounced) {
-                events.notice(Notice::ReturnedAgain { queue: consumer.queue });
-            }
-            if let count @ 1.. = consumer.dropped {
-                events.notice(Notice::DeliveriesDropped { channel: id.channel, count });
-            }
         }
     }
 
