@@ -1,7 +1,5 @@
 //! Getting out what has been accepted: flushing, and closing after the confirms.
 
-use alloc::vec::Vec;
-
 use super::{Error, Notice, Result, Session, Topic};
 use crate::{ChannelId, Instant, Stage};
 
@@ -64,7 +62,7 @@ impl Session {
     /// timeout with no progress.
     pub fn close(&mut self, now: Instant) {
         if self.closing.is_none() && self.end.is_none() {
-            for id in Vec::from_iter(self.channels.keys().copied()) {
+            for id in self.channels.ids() {
                 self.mark_closing(id);
             }
             let goal = self.written + self.connection().buffered() as u64;
@@ -100,15 +98,15 @@ impl Session {
     pub fn poll_closed(&mut self) -> Result<()> {
         let end = self.poll_ended(ChannelId::CONNECTION)?;
         let mut failures = core::mem::take(&mut self.failures);
-        for channel in self.channels.values_mut() {
-            failures.merge(channel.confirms.take_failures());
+        for id in self.channels.ids() {
+            failures.merge(self.channel(id)?.confirms.take_failures());
         }
         failures.into_result()?;
         Error::unless_own_close(Some(&end))
     }
 
     fn unconfirmed(&self) -> usize {
-        self.channels.keys().map(|id| self.client.unconfirmed(*id)).sum()
+        self.channels.iter().map(|(id, _)| self.client.unconfirmed(*id)).sum()
     }
 
     /// Notes progress, and sends the close once no confirm is missing.
@@ -134,7 +132,7 @@ impl Session {
     /// channel's close crosses it. Tells whether any such close is awaited.
     fn close_plain_channels(&mut self) -> bool {
         let mut is_awaited = false;
-        for (id, channel) in &self.channels {
+        for (id, channel) in self.channels.iter() {
             if channel.has_published_plainly && channel.end.is_none() && self.client.is_open() {
                 // A failure means that its close has begun already.
                 let _ = self.client.close_channel(*id);
@@ -151,7 +149,7 @@ impl Session {
 
     /// No later call will report that a loss has hit messages without confirms, so the close must.
     fn note_interruptions(&mut self) {
-        for id in self.channels.keys() {
+        for id in &self.channels.ids() {
             if let Err(lost @ crate::Error::MessagesMayBeLost) = self.client.check_interruption(*id)
             {
                 self.failures.add(lost.into());
@@ -172,7 +170,7 @@ impl Session {
     pub(super) fn on_ended(&mut self, reason: Error) {
         if self.end.is_none() {
             self.end = Some(reason.clone());
-            for id in Vec::from_iter(self.channels.keys().copied()) {
+            for id in self.channels.ids() {
                 self.end_channel(id, &reason, self.channel_settings(id));
             }
             self.announce_failures();

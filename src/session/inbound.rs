@@ -63,7 +63,7 @@ impl Session {
                     closed.confirms.report(crate::Error::MessagesMayBeLost.into());
                 }
                 let error = crate::Error::ChannelClosed(reason.clone().into()).into();
-                if self.channels.contains_key(&channel) {
+                if self.channels.get(&channel).is_some() {
                     self.events.notice(Notice::ChannelClosed { channel, reason });
                 }
                 return self.end_channel(channel, &error, settings);
@@ -242,7 +242,7 @@ impl Session {
     /// Goes on with the cancels and the closes that a loss or a recovery has held up.
     fn resume_closes(&mut self) {
         self.consumers.resume_cancels(&mut self.client, &mut self.events);
-        for id in Vec::from_iter(self.channels.keys().copied()) {
+        for id in self.channels.ids() {
             self.close_channel_if_confirmed(id);
         }
         self.events.ready_in(..);

@@ -45,6 +45,7 @@
 
 mod attending;
 mod census;
+mod channel_table;
 mod channels;
 mod closing;
 mod config;
@@ -90,7 +91,7 @@ pub struct Session {
     /// The latest time that the loop has given.
     now: Instant,
     events: event::Events,
-    channels: BTreeMap<ChannelId, channels::Channel>,
+    channels: channel_table::ChannelTable,
     calls: BTreeMap<RequestId, requests::Call>,
     consumers: consumers::Consumers,
     remote_calls: rpc::RemoteCalls,
@@ -137,7 +138,7 @@ impl Session {
             config,
             now,
             events: Default::default(),
-            channels: BTreeMap::new(),
+            channels: Default::default(),
             calls: BTreeMap::new(),
             consumers: Default::default(),
             remote_calls: Default::default(),

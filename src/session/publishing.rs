@@ -139,7 +139,7 @@ impl Session {
     fn closing_error(&mut self, id: ChannelId) -> Error {
         let reason = CloseReason::normal(Side::Client).into();
         let error = match self.closing {
-            _ if !self.channels.contains_key(&id) => {
+            _ if self.channels.get(&id).is_none() => {
                 crate::Error::Misuse(Fault::ChannelNotOpen(id.number()))
             }
             Some(_) => crate::Error::ConnectionClosed(reason),
