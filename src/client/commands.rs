@@ -5,6 +5,7 @@ use super::fingerprint::{Fingerprint, Fingerprinter};
 use super::inbound::Sending;
 use crate::connection::Sender;
 use crate::connection::command::Relayed;
+use crate::connection::ledger::Ledger;
 use crate::connection::outbox::SendMode;
 use crate::connection::send_queue::Turn;
 use crate::method::*;
@@ -173,10 +174,13 @@ impl Client {
 
     /// Whether the delivery awaits an ack, a nack or a reject.
     pub fn is_unsettled(&self, tag: DeliveryTag) -> bool {
-        self.channels.get(tag.channel).is_ok_and(|channel| {
-            let number = tag_on_wire(tag.number, channel.own.tag_base);
-            number.is_ok_and(|number| channel.ledger.unsettled.contains(number))
-        })
+        self.locate(tag).is_some_and(|(ledger, number)| ledger.unsettled.contains(number))
+    }
+
+    /// The ledger of a delivery's channel, and its number on the wire.
+    pub(super) fn locate(&self, tag: DeliveryTag) -> Option<(&Ledger, u64)> {
+        let channel = self.channels.get(tag.channel).ok()?;
+        Some((&channel.ledger, tag_on_wire(tag.number, channel.own.tag_base).ok()?))
     }
 
     /// Replaces the token that the connection logged in with. A refusal closes the connection.
@@ -288,7 +292,7 @@ impl Client {
 
 /// The server's number for one of the application's tags. A tag of another generation is refused.
 #[inline]
-pub(super) fn tag_on_wire(tag: u64, base: u64) -> Result<u64, Error> {
+fn tag_on_wire(tag: u64, base: u64) -> Result<u64, Error> {
     match tag.wrapping_sub(base) {
         _ if base == 0 || tag == 0 => Ok(tag),
         on_wire if on_wire >> TAG_BITS == 0 => Ok(on_wire),

@@ -5,7 +5,7 @@
 
 use alloc::boxed::Box;
 
-use super::commands::{TAG_BITS, tag_on_wire};
+use super::commands::TAG_BITS;
 use super::{Client, ClientConfig, Event};
 use crate::connection::outbox::SendMode;
 use crate::connection::tuning::has_capability;
@@ -73,10 +73,7 @@ impl Client {
 
     /// Whether a delivery is unsettled, or settled in a transaction that is still open.
     pub(crate) fn is_outstanding(&self, tag: DeliveryTag) -> bool {
-        self.channels.get(tag.channel).is_ok_and(|channel| {
-            let number = tag_on_wire(tag.number, channel.own.tag_base);
-            number.is_ok_and(|number| channel.ledger.is_outstanding(number))
-        })
+        self.locate(tag).is_some_and(|(ledger, number)| ledger.is_outstanding(number))
     }
 
     pub(crate) fn is_rabbitmq_3(&self) -> bool {

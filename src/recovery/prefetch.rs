@@ -86,6 +86,10 @@ impl RecoveringClient {
         }
     }
 
+    pub(crate) fn is_known_stream(&self, consume: &BasicConsume<'_>) -> bool {
+        self.topology.is_stream(consume)
+    }
+
     /// How this client has declared a queue, if it has and keeps a record.
     pub(crate) fn declaration_of(&self, queue: &[u8]) -> Option<&QueueDeclare<'static>> {
         Some(&self.topology.queues.get(&self.topology.key_of(queue))?.declare)

@@ -9,7 +9,7 @@ use core::ops::RangeInclusive;
 use super::topology::{Binding, Name, Target, Topology};
 use crate::client::Delivery;
 use crate::method::*;
-use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, Message, RequestId, Value, Verdict};
+use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, Message, RequestId, Verdict};
 
 pub(crate) const STREAM_OFFSET: &str = "x-stream-offset";
 
@@ -255,12 +255,7 @@ impl Record {
                 }
                 consume.queue = topology.key_of(&consume.queue);
                 consume.no_wait = false;
-                let kind = topology
-                    .queues
-                    .get(&consume.queue)
-                    .and_then(|queue| queue.declare.arguments.get("x-queue-type"));
-                let is_stream = kind.and_then(Value::as_str) == Some("stream")
-                    || consume.arguments.get(STREAM_OFFSET).is_some();
+                let is_stream = topology.is_stream(&consume);
                 self.has_streams |= is_stream;
                 topology.add_consumer(self.id, &consume);
                 let early = self.early_offset.take();

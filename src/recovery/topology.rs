@@ -224,6 +224,13 @@ impl Topology {
         }
     }
 
+    /// Whether the consume, or the declaration of its queue, says that it reads a stream.
+    pub(super) fn is_stream(&self, consume: &BasicConsume<'_>) -> bool {
+        let queue = self.queues.get(&self.key_of(&consume.queue));
+        let kind = queue.and_then(|queue| queue.declare.arguments.get("x-queue-type")?.as_str());
+        kind == Some("stream") || consume.arguments.get(super::STREAM_OFFSET).is_some()
+    }
+
     pub(super) fn is_auto_delete(&self, target: Target, name: &Name) -> bool {
         match target {
             Target::Exchange => self.exchanges.get(name).is_some_and(|known| known.auto_delete),

@@ -8,10 +8,10 @@ use core::time::Duration;
 use super::census::Census;
 use super::consumers::{Consumer, ConsumerId, ids_on};
 use super::source::Source;
-use super::tuning::{Context, Tuning, rule};
+use super::tuning::{Context, Tuning};
 use super::{Error, Event, Result, Session, Topic};
 use crate::method::{Method, MethodKind};
-use crate::{ChannelId, DeliveryTag, Instant, ReplyCode, RequestId, Verdict};
+use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, ReplyCode, RequestId, Verdict};
 
 /// How often deliveries that wait are looked at.
 const ROUND: Duration = Duration::from_secs(1);
@@ -35,10 +35,13 @@ impl Session {
     /// Works on a consumer's tuning, if it has one, and keeps track of what comes of that.
     fn tune(&mut self, id: ConsumerId, work: impl FnOnce(&mut Tuning, &mut Context<'_>)) {
         let consumers = &mut self.consumers;
-        let Some(Consumer { tuning: Some(tuning), queue, source, inbox, .. }) =
-            consumers.by_id.get_mut(&id)
-        else {
-            consumers.attendance.due.remove(&id);
+        let consumer = consumers.by_id.get_mut(&id);
+        let is_doubtful = consumer.as_ref().is_some_and(|it| it.source == Source::Doubtful);
+        let was_due = match is_doubtful {
+            true => !consumers.attendance.due.insert(id),
+            false => consumers.attendance.due.remove(&id),
+        };
+        let Some(Consumer { tuning: Some(tuning), queue, source, inbox, .. }) = consumer else {
             return;
         };
         let (client, backlog) = (&mut self.client, &mut consumers.backlog);
@@ -52,7 +55,7 @@ impl Session {
         requests.extend(tuning.requests.drain(..).map(|request| (request, id)));
         if tuning.is_changing() {
             due.insert(id);
-        } else if due.remove(&id) && was_changing {
+        } else if was_due && was_changing {
             // The application may have earned the next window meanwhile.
             self.events.ready(Topic::Delivery(id));
         }
@@ -73,20 +76,24 @@ impl Session {
 
     pub(super) fn attend_to_consumers(&mut self) {
         self.consumers.retry_cancels(&mut self.client, &mut self.events);
-        if self.consumers.attendance.next_round.take_if(|at| *at <= self.now).is_some() {
-            for id in Vec::from_iter(self.consumers.by_id.keys().copied()) {
-                let mut is_held_back = false;
-                self.tune(id, |tuning, cx| is_held_back = tuning.on_round(cx));
-                if is_held_back {
-                    self.events.ready(Topic::Delivery(id));
-                }
+        let attendance = &mut self.consumers.attendance;
+        let is_round = attendance.next_round.take_if(|at| *at <= self.now).is_some();
+        let ids = match is_round {
+            true => Vec::from_iter(self.consumers.by_id.keys().copied()),
+            false => Vec::from_iter(attendance.due.iter().copied()),
+        };
+        for id in &ids {
+            self.ask_if_stream(*id);
+            let mut is_held_back = false;
+            self.tune(*id, |tuning, cx| {
+                is_held_back = is_round && tuning.on_round(cx);
+                tuning.on_time(cx);
+            });
+            if is_held_back {
+                self.events.ready(Topic::Delivery(*id));
             }
         }
-        if !self.consumers.attendance.due.is_empty() {
-            for id in Vec::from_iter(self.consumers.attendance.due.iter().copied()) {
-                self.ask_if_stream(id);
-                self.tune(id, Tuning::advance);
-            }
+        if !ids.is_empty() {
             self.collect();
         }
     }
@@ -115,7 +122,7 @@ impl Session {
         let census = answer.ok().and_then(Census::of);
         if consumer.source == Source::Asked && request.kind() == MethodKind::QueueDeclare {
             consumer.source = match answer {
-                // It may not have been counted.
+                // A cancelled consumer may be missing from the count, which then tells nothing.
                 _ if consumer.is_cancelled() => Source::Asked,
                 Ok(_) | Err(crate::Error::ChannelClosed(_)) => Source::counted(census),
                 Err(_) => Source::Doubtful,
@@ -123,22 +130,28 @@ impl Session {
             if consumer.source.is_stream() {
                 self.client.mark_stream(id.channel, consumer.present_tag());
             }
+            self.consumers.attendance.due.insert(id);
             self.events.ready(Topic::Delivery(id));
             return self.consumers.go_on_leaving(id, &mut self.client, &mut self.events);
         }
-        // A broker that allows a channel only one consumer ends the connection over a second.
-        if request.kind() == MethodKind::BasicConsume
-            && answer.is_err_and(|error| error.code() == Some(ReplyCode::NOT_ALLOWED))
-            && consumer.tuning.take_if(|tuning| *tuning.tag() == consumer.tag).is_some()
-        {
-            return self.client.set_recovery_prefetch(id.channel, &consumer.tag, rule::MAX_HELD);
-        }
-        self.tune(id, |tuning, cx| tuning.on_answer(request, census, cx.now));
+        // A broker that limits a channel's consumers ends the connection over one more.
+        let is_one_too_many = request.kind() == MethodKind::BasicConsume
+            && answer.is_err_and(|error| {
+                matches!(error.code(), Some(ReplyCode::NOT_ALLOWED | ReplyCode::RESOURCE_ERROR))
+            });
+        self.tune(id, |tuning, cx| match is_one_too_many {
+            true => tuning.fix(cx),
+            false => tuning.on_answer(request, census, cx.now),
+        });
     }
 
     /// Withholds a settlement if a change of the prefetch needs that, and tells whether it did.
     #[cold]
     pub(super) fn withhold(&mut self, tag: DeliveryTag, verdict: Verdict) -> Result<bool> {
+        // In a transaction a settlement gives no credit, and recovery must know of it.
+        if self.channel_settings(tag.channel).mode == ChannelMode::Transactional {
+            return Ok(false);
+        }
         let consumers = &mut self.consumers;
         for id in consumers.attendance.due.range(ids_on(tag.channel)) {
             let Some(tuning) = consumers.by_id.get_mut(id).and_then(|it| it.tuning.as_mut()) else {

@@ -12,7 +12,7 @@ pub(super) struct Channel {
     /// The last of the requests that set the channel up, until it is answered.
     pub(super) setup: Option<RequestId>,
     pub(super) confirms: Confirms,
-    /// The queue that an empty name means.
+    /// The queue that an empty name means. It is empty itself if the broker chose the name.
     pub(super) last_queue: Text<'static>,
     /// It carries remote calls, each of which reports its own failure.
     pub(super) is_rpc: bool,

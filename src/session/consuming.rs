@@ -10,7 +10,6 @@ use super::tuning::{Sharing, Tuning, rule};
 use super::{ConsumerEnd, ConsumerId, Error, Notice, Result, Session, Topic};
 use crate::client::Delivery;
 use crate::method::BasicConsume;
-use crate::recovery::STREAM_OFFSET;
 use crate::{ChannelId, DeliveryTag, Fault, TextRef, Verdict};
 
 const SINGLE_ACTIVE: &str = "x-single-active-consumer";
@@ -37,19 +36,24 @@ impl Session {
         queue: impl Into<BasicConsume<'m>>,
     ) -> Result<ConsumerId> {
         let mut consume = queue.into().into_owned();
-        let last_queue = self.channel(id)?.last_queue.clone();
+        let last_queue = &self.channel(id)?.last_queue;
+        let queue = if consume.queue.is_empty() { last_queue } else { &consume.queue }.clone();
         if consume.consumer_tag.is_empty() {
             consume.consumer_tag = self.consumers.new_tag(id);
-        } else if self.is_open() && self.consumers.is_taken(id, &consume.consumer_tag) {
+        } else if self.is_open()
+            && !self.consumers.free_tag(
+                id,
+                &consume.consumer_tag,
+                &mut self.client,
+                &mut self.events,
+            )
+        {
             return Err(Fault::DuplicateConsumer.into());
         }
         let consumer_id = self.consumers.new_id(id);
-        let (consumer, prefetch) = self.plan_consumer(consumer_id, consume.clone());
+        let (consumer, prefetch) = self.plan_consumer(consumer_id, consume.clone().queue(queue));
         let request = self.command(id, |client| client.consume(id, consume, prefetch))?;
         self.consumers.add(consumer_id, consumer, request);
-        if !request.expects_reply() {
-            self.consumers.name_queue_of(consumer_id, &last_queue);
-        }
         Ok(consumer_id)
     }
 
@@ -62,13 +66,17 @@ impl Session {
         let declaration = self.client.declaration_of(&consume.queue);
         let declared = declaration.map(|it| &it.arguments);
         let kind = declared.and_then(|arguments| arguments.get("x-queue-type")?.as_str());
+        let is_private = declaration.is_some_and(|it| it.exclusive);
         let mut consumer = Consumer::default();
-        (consumer.tag, consumer.queue) = (consume.consumer_tag.clone(), consume.queue.clone());
+        consumer.tag = consume.consumer_tag.clone();
+        consumer.queue = consume.queue.clone();
         if consume.no_ack {
             consumer.source = Source::Queue;
             return (consumer, None);
-        } else if kind == Some("stream") || consume.arguments.get(STREAM_OFFSET).is_some() {
+        } else if self.client.is_known_stream(&consume) {
             consumer.source = Source::Stream;
+        } else if kind.is_some() || is_private || consume.queue.is_empty() {
+            consumer.source = Source::Queue;
         }
 
         let settings = self.channel_settings(id.channel);
@@ -82,15 +90,16 @@ impl Session {
         let takes_turns = consumer.source == Source::Stream
             || declared.is_some_and(|arguments| arguments.get(SINGLE_ACTIVE).is_none());
         // A classic queue lets no second consumer join an exclusive one. RabbitMQ 3 has no way to
-        // replace a single active consumer, but no delivery limit by default either.
-        if (consume.exclusive && kind != Some("quorum"))
+        // replace a single active consumer, but no delivery limit by default either. A queue with no
+        // name here is one that the broker has named, and so a classic one.
+        if consume.queue.is_empty()
+            || (consume.exclusive && kind != Some("quorum"))
             || (!takes_turns && self.connection().is_rabbitmq_3())
         {
             return (consumer, Some(rule::MAX_HELD));
         }
         let sharing = if takes_turns { Sharing::InTurns } else { Sharing::Unknown };
         // An exclusive queue counts no returns, and has no other connection's consumers to be fair to.
-        let is_private = declaration.is_some_and(|it| it.exclusive);
         let first = if is_private { rule::MAX_HELD } else { rule::FIRST };
         consumer.tuning = Some(Box::new(Tuning::new(id, consume, first, sharing)));
         (consumer, Some(first))

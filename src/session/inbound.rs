@@ -169,15 +169,6 @@ impl Session {
             channel.is_opened = reply.is_ok();
             self.events.ready(Topic::Opened(request.channel()));
         }
-        if let (Ok(reply), Some(channel)) = (&reply, self.channels.get_mut(&request.channel())) {
-            match reply {
-                Method::QueueDeclareOk(ok) => channel.last_queue = ok.queue.clone().into_owned(),
-                Method::BasicConsumeOk(_) => {
-                    self.consumers.name_queue(request, &channel.last_queue)
-                }
-                _ => {}
-            }
-        }
         self.on_own_answer(request, reply.as_ref());
         self.consumers.on_answer(request, reply.as_ref(), &mut self.client, &mut self.events);
         let answer = reply.map(|method| Answer::Reply(method.into_owned()));

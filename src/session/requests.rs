@@ -32,7 +32,7 @@ impl Session {
     ) -> Result<RequestId> {
         let method = refuse_if_it_delivers(method.into())?;
         let request = self.command(id, |client| client.request(id, method.clone()))?;
-        self.consumers.on_sent(id, &method, Some(request), &mut self.client, &mut self.events);
+        self.on_sent(id, &method, Some(request));
         let is_nameless =
             matches!(method, Method::QueueDeclare(it) if it.queue.is_empty() && !it.passive);
         self.calls.insert(request, Call { is_nameless, ..Call::default() });
@@ -52,12 +52,18 @@ impl Session {
             return self.request(id, method).map(|request| drop(self.calls.remove(&request)));
         }
         self.command(id, |client| client.send(id, method.clone()))?;
-        self.consumers.on_sent(id, &method, None, &mut self.client, &mut self.events);
-        if let (Method::QueueDeclare(declare), Ok(channel)) = (method, self.channel(id)) {
-            channel.last_queue = declare.queue.into_owned();
-        }
+        self.on_sent(id, &method, None);
         self.has_unanswered = true;
         Ok(())
+    }
+
+    fn on_sent(&mut self, id: ChannelId, method: &Method<'_>, request: Option<RequestId>) {
+        if let (Method::QueueDeclare(declare), Some(channel)) = (method, self.channels.get_mut(&id))
+            && !(declare.passive && declare.queue.is_empty())
+        {
+            channel.last_queue = declare.queue.clone().into_owned();
+        }
+        self.consumers.on_sent(id, method, request, &mut self.client, &mut self.events);
     }
 
     /// Gives a request's reply, once.

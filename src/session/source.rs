@@ -10,11 +10,15 @@ pub(super) enum Source {
     /// Its first delivery will tell, if that has no offset.
     #[default]
     Unseen,
-    /// It had one, but may have been passed on from a stream. The broker must be asked.
+    /// The first delivery had an offset, but may only have been passed on from a stream. The broker
+    /// must be asked.
     Doubtful,
     Asked,
     /// The broker's answer fits a stream.
     LikelyStream,
+    /// The broker could not be asked. Taking a queue for a stream fails loudly, and the reverse would
+    /// skip messages, so it counts as a stream.
+    Untold,
     /// The consume or the queue's declaration says so.
     Stream,
     Queue,
@@ -27,11 +31,15 @@ impl Source {
 
     /// RabbitMQ counts no consumers on a stream, and any other queue has at least the one that asks.
     pub(super) fn counted(census: Option<Census>) -> Self {
-        if census.is_some_and(|it| it.consumers > 0) { Self::Queue } else { Self::LikelyStream }
+        match census {
+            Some(Census { consumers: 0, .. }) => Self::LikelyStream,
+            Some(_) => Self::Queue,
+            None => Self::Untold,
+        }
     }
 
     pub(super) fn is_stream(self) -> bool {
-        matches!(self, Self::Stream | Self::LikelyStream)
+        matches!(self, Self::Stream | Self::LikelyStream | Self::Untold)
     }
 
     pub(super) fn is_known(self) -> bool {
@@ -47,7 +55,9 @@ impl Source {
             Self::Stream => Verdict::Ack,
             Self::LikelyStream if client.connection().is_rabbitmq_3() => Verdict::Ack,
             // It is left to the channel's end.
-            Self::Doubtful | Self::Asked if client.connection().is_rabbitmq_3() => return,
+            Self::Doubtful | Self::Asked | Self::Untold if client.connection().is_rabbitmq_3() => {
+                return;
+            }
             _ => Verdict::Nack { requeue: true },
         };
         client.give_back(tag, verdict);

@@ -209,6 +209,75 @@ fn other_consumers_that_cannot_be_restored_cost_a_quorum_queue_no_message() {
     }
 }
 
+#[test]
+fn an_ack_that_a_loss_takes_in_mid_change_aborts_its_transaction() {
+    let (mut fixture, _) = start();
+    let channel = fixture.open(ChannelMode::Transactional);
+    fixture.seed(JOBS, 1);
+    let consumer = fixture.consume(channel, JOBS.into());
+    let delivery = fixture.receive(consumer).unwrap();
+    assert!(fixture.session().take_deliveries(consumer, &mut [].into()).is_err());
+    fixture.session().settle(delivery.tag, Verdict::Ack).unwrap();
+    fixture.world.lose(Loss::BothSides);
+    fixture.settle();
+    let commit = fixture.call(|session| session.request(channel, TxCommit {}));
+    assert_eq!(commit, Err(amqp_sansio::Error::TransactionAborted.into()));
+}
+
+#[test]
+fn a_consume_with_no_queue_stays_on_the_one_declared_just_before_it() {
+    let (mut fixture, channel) = start();
+    fixture.session().send(channel, quorum()).unwrap();
+    let consumer = fixture.consume(channel, BasicConsume::default());
+    fixture.session().send(channel, QueueDeclare::new(FEED).no_wait(true)).unwrap();
+    fixture.settle();
+    fixture.add(0..100, 0);
+    fixture.handle(consumer, 0..100, Duration::ZERO);
+}
+
+#[test]
+fn messages_with_offsets_stall_no_batch_even_if_they_first_come_during_a_recovery() {
+    let (mut fixture, channel, consumer) = start_on(quorum(), 0);
+    fixture.consume(channel, BasicConsume::new(FEED).consumer_tag("restored later"));
+    fixture.settle();
+    fixture.world.lose(Loss::BothSides);
+    let properties = amqp_sansio::Properties::new().with_header("x-stream-offset", 7);
+    for _ in 0..10 {
+        fixture
+            .world
+            .peer
+            .seed(WORK, amqp_sansio::Content::new("").properties(&properties))
+            .unwrap();
+    }
+    (0..10).for_each(|_| assert!(fixture.receive(consumer).is_some()));
+}
+
+#[test]
+fn a_single_active_consumer_gathers_though_no_channel_is_left_to_count_on() {
+    let (mut fixture, channel, consumer) = start_on(quorum().single_active_consumer(), 10);
+    fixture.consume(channel, WORK.into());
+    while fixture.session().open_channel().is_ok() {}
+    (0..10).for_each(|number| assert_eq!(number_of(&fixture.receive(consumer).unwrap()), number));
+}
+
+#[test]
+fn a_broker_that_allows_no_replacement_costs_one_connection() {
+    let limits = amqp_sansio::Limits::new().max_consumers(1);
+    let broker = amqp_sansio_broker::Config::new().configure(|server| server.limits(limits));
+    let mut world = World::new(Config::new());
+    world.peer = amqp_sansio_broker::Model::new(broker).unwrap();
+    world.peer.declare_queue("/", quorum()).unwrap();
+    let (mut fixture, channel) = start_in(world);
+    fixture.add(0..1000, 0);
+    let consumer = fixture.consume(channel, WORK.into());
+    for _ in 0..600 {
+        let tag = fixture.receive(consumer).unwrap().tag;
+        fixture.session().settle(tag, Verdict::Ack).unwrap();
+    }
+    assert_eq!(fixture.window(), 256);
+    assert_eq!(fixture.notices.iter().filter(|it| matches!(it, Notice::Lost(_))).count(), 1);
+}
+
 /// Gives how many bytes went that way.
 fn gather_with_a_cut(
     declare: QueueDeclare<'_>,

@@ -21,7 +21,11 @@ pub fn start() -> (Fixture, ChannelId) {
 }
 
 pub fn start_with(config: Config) -> (Fixture, ChannelId) {
-    let mut fixture = Fixture { world: World::new(config), notices: Vec::new(), ready: Vec::new() };
+    start_in(World::new(config))
+}
+
+pub fn start_in(world: World) -> (Fixture, ChannelId) {
+    let mut fixture = Fixture { world, notices: Vec::new(), ready: Vec::new() };
     let channel = fixture.open(ChannelMode::Confirm);
     (fixture, channel)
 }

@@ -93,6 +93,8 @@ impl CloseWatch {
         let (taken, waiting) = (written.saturating_sub(in_kernel), in_kernel + unwritten as u64);
         let look = Look { at: now, taken, waiting };
         let (first, previous) = self.looks.unwrap_or((look, look));
+        // A look that failed has counted all as taken.
+        let first = if taken < first.taken { look } else { first };
         self.looks = Some((first, look));
         if previous.waiting >= MIN_WAITING && taken > previous.taken.max(first.taken) {
             let rate = (taken - first.taken) as f64 / (now - first.at).as_secs_f64();

@@ -87,8 +87,8 @@ impl<M: Machine> Shared<M> {
     /// Prints what has gone wrong since the departure began. No logger can be relied on by then.
     pub(super) fn print_warnings(&self) {
         // An exit waits here for the thread that is printing them, and so does not cut it off.
-        let Some(_link) = lock_within(&self.link, exit::LOCK_TIMEOUT) else { return };
-        let Some(mut locked) = self.try_lock() else { return };
+        let Some(_link) = lock_within(|| try_lock(&self.link), exit::LOCK_TIMEOUT) else { return };
+        let Some(mut locked) = lock_within(|| self.try_lock(), exit::LOCK_TIMEOUT) else { return };
         let state = &mut *locked;
         state.machine.report(&mut state.effects);
         state.hold_warnings();

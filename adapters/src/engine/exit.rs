@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::sync::{self, Mutex, lock, lock_within, thread};
+use super::sync::{self, Mutex, lock, lock_within, thread, try_lock};
 use super::{Machine, Shared, background};
 
 /// The sleep between rounds in which nothing moved.
@@ -94,7 +94,9 @@ extern "C" fn at_exit() {
 /// Closes the connections side by side, so that they share one close timeout.
 pub(crate) fn close_all() -> Vec<Arc<dyn Closable>> {
     let process = std::process::id();
-    let Some(registry) = lock_within(&REGISTRY, LOCK_TIMEOUT) else { return Vec::new() };
+    let Some(registry) = lock_within(|| try_lock(&REGISTRY), LOCK_TIMEOUT) else {
+        return Vec::new();
+    };
     let own = registry.connections.values().filter(|(owner, _)| *owner == process);
     let all = own.filter_map(|(_, connection)| connection.upgrade()).collect::<Vec<_>>();
     drop(registry);

@@ -41,7 +41,7 @@ pub(super) struct Link {
     drain_deadline: Option<Instant>,
     is_deadline_new: bool,
     socket: Option<SocketId>,
-    /// All that the core has been told of.
+    /// The bytes written on this stream, apart from the unreported.
     written: u64,
     close_watch: Option<CloseWatch>,
 }

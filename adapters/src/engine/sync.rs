@@ -54,10 +54,10 @@ pub(crate) fn try_lock<T: ?Sized>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>>
 
 /// For an exit, which may come while a thread that will never run again holds the lock: one that a
 /// fork has left behind, or that a signal has interrupted.
-pub(crate) fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
+pub(crate) fn lock_within<G>(try_lock: impl Fn() -> Option<G>, patience: Duration) -> Option<G> {
     let began = now();
     loop {
-        match try_lock(mutex) {
+        match try_lock() {
             None if now() - began < patience => thread::sleep(Duration::from_millis(1)),
             guard => return guard,
         }

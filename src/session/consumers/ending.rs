@@ -17,13 +17,11 @@ impl Consumer {
         channel: ChannelId,
         done: &[u8],
         client: &mut RecoveringClient,
-    ) -> Option<RequestId> {
-        let tuning = self.tuning.as_mut()?;
+    ) -> Result<Option<RequestId>, crate::Error> {
+        let Some(tuning) = &mut self.tuning else { return Ok(None) };
         tuning.stop(client);
-        let others =
-            [tuning.tag()].into_iter().chain(tuning.next_tag()).filter(|tag| tag[..] != *done);
-        // A failure means that the channel is closing.
-        others.filter_map(|tag| client.cancel(channel, tag).ok()?).last()
+        let tags = [tuning.tag()].into_iter().chain(tuning.next_tag());
+        tags.filter(|tag| tag[..] != *done).try_fold(None, |_, tag| client.cancel(channel, tag))
     }
 }
 
@@ -63,7 +61,13 @@ impl Consumers {
         let Some(consumer) = self.by_id.get_mut(&id) else { return };
         let is_first = core::mem::replace(&mut consumer.cancel, Cancel::Sent) != Cancel::Sent;
         let others = is_first.then(|| consumer.cancel_others(id.channel, tag, client));
-        match others.flatten().or(request) {
+        // Any other failure means that the channel is closing.
+        if let Some(Err(crate::Error::Full(_))) = others {
+            consumer.cancel = Cancel::Due;
+            self.has_refused_cancels = true;
+            return;
+        }
+        match others.and_then(|others| others.ok()?).or(request) {
             Some(request) => _ = self.requests.insert(request, id),
             None => self.end(id, ConsumerEnd::Cancelled, client, events),
         }
@@ -81,7 +85,8 @@ impl Consumers {
         let id = self.find(channel, tag)?;
         let consumer = self.by_id.get_mut(&id)?;
         if consumer.cancel != Cancel::Sent {
-            consumer.cancel_others(channel, tag, client);
+            // If that fails, the broker ends them for the same reason as this one.
+            let _ = consumer.cancel_others(channel, tag, client);
         }
         let own = consumer.tag.clone();
         self.end(id, end, client, events);
@@ -108,6 +113,22 @@ impl Consumers {
                 let _ = self.cancel(id, client, events);
             }
         }
+    }
+
+    /// Tells whether a new consumer may have this tag, whatever the broker calls the last that had it.
+    pub(crate) fn free_tag(
+        &mut self,
+        channel: ChannelId,
+        tag: &[u8],
+        client: &mut RecoveringClient,
+        events: &mut Events,
+    ) -> bool {
+        let Some(&id) = self.named(channel, tag).and_then(|all| all.back()) else { return true };
+        if self.by_id.get(&id).is_some_and(|consumer| consumer.is_released) {
+            // Its cancel may have been put off.
+            let _ = self.cancel(id, client, events);
+        }
+        self.by_id.get(&id).is_none_or(Consumer::is_cancelled)
     }
 
     /// Cancels a consumer that nobody reads any more.

@@ -139,27 +139,8 @@ impl Consumers {
         self.by_id.insert(id, consumer);
     }
 
-    /// Whether a consumer that has not been cancelled has this tag, whatever the broker calls it.
-    pub(super) fn is_taken(&self, channel: ChannelId, tag: &[u8]) -> bool {
-        let last = self.named(channel, tag).and_then(|all| self.by_id.get(all.back()?));
-        last.is_some_and(|consumer| !consumer.is_cancelled())
-    }
-
     pub(super) fn rename_queue(&mut self, old: &Text<'_>, new: &Text<'static>) {
         self.by_id.values_mut().filter(|it| it.queue == *old).for_each(|it| it.queue = new.clone());
-    }
-
-    /// A consume with no queue is for the one that its channel had declared `last`.
-    pub(super) fn name_queue(&mut self, request: RequestId, last: &Text<'static>) {
-        if let Some(&id) = self.requests.get(&request) {
-            self.name_queue_of(id, last);
-        }
-    }
-
-    pub(super) fn name_queue_of(&mut self, id: ConsumerId, last: &Text<'static>) {
-        if let Some(consumer) = self.by_id.get_mut(&id).filter(|it| it.queue.is_empty()) {
-            consumer.queue = last.clone();
-        }
     }
 
     #[inline]
@@ -268,8 +249,10 @@ impl Consumers {
             None => self.by_id.range_mut(..),
         };
         for (_, consumer) in consumers {
-            let is_stream = !matches!(consumer.source, Source::Queue | Source::Unseen);
-            consumer.inbox.retain(|delivery| is_stream || !delivery.needs_ack, &mut self.backlog);
+            let may_be_stream = !matches!(consumer.source, Source::Queue | Source::Unseen);
+            consumer
+                .inbox
+                .retain(|delivery| may_be_stream || !delivery.needs_ack, &mut self.backlog);
         }
     }
 }

@@ -26,6 +26,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(16);
 /// Consumers take turns, so one that is passed over this often is waiting in line.
 const MAX_PASSED_OVER: u32 = 8;
+/// With no counts to go by, a stalled application is worse than a priority that is raised in vain.
+const MAX_FAILED_COUNTS: u32 = 3;
 const PRIORITY: &str = "x-priority";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +40,7 @@ pub(super) enum Step {
     Listening {
         is_in_line: bool,
     },
+    /// Waiting for the queue's counts.
     Counting,
     /// There are rivals, and no message to tell by. Both stay until there is one.
     Standing,
@@ -61,6 +64,10 @@ pub(super) struct Change {
     wait: Wait,
     /// The pause before the queue is next counted.
     recount_after: Duration,
+    /// How often the counts could not be had.
+    failed_counts: u32,
+    /// Whether `withhold_until` rests on a recent time. A call brings none.
+    is_dated: bool,
     /// `None` once acks flow again.
     pub(super) withhold_until: Option<Instant>,
 }
@@ -88,6 +95,7 @@ impl Tuning {
     pub(crate) fn on_answer(&mut self, request: RequestId, census: Option<Census>, now: Instant) {
         let awaits = |change: &&mut Change| change.wait == Wait::For(request);
         let Some(change) = self.change.as_mut().filter(awaits) else { return };
+        change.failed_counts += u32::from(change.step == Step::Counting && census.is_none());
         (change.step, change.wait) = match (request.kind(), census) {
             (MethodKind::BasicQos, _) => (change.step, Wait::Until(now + GRACE)),
             // A quorum queue does not count those who wait in line, as the new one then does.
@@ -101,8 +109,8 @@ impl Tuning {
     }
 
     pub(super) fn begin(&mut self, window: u16, now: Instant) {
-        self.serials.1 += 1;
-        let suffix = format!("~{}.{}", self.serials.0, self.serials.1);
+        self.replacements += 1;
+        let suffix = format!("~{}.{}", self.serial, self.replacements);
         let own = &self.consume.consumer_tag;
         let stem = &own[..own.len().min(usize::from(u8::MAX) - suffix.len())];
         let mut tag =
@@ -115,12 +123,23 @@ impl Tuning {
             step: Step::Filling,
             wait: Wait::NotBegun,
             recount_after: FIRST_RETRY,
+            failed_counts: 0,
+            is_dated: false,
             withhold_until: Some(now + LONGEST_WITHHOLDING),
         });
     }
 
+    /// Input has come, or a deadline.
+    pub(crate) fn on_time(&mut self, cx: &mut Context<'_>) {
+        if let Some(change) = self.change.as_mut().filter(|change| !change.is_dated) {
+            change.is_dated = true;
+            change.withhold_until = change.withhold_until.and(Some(cx.now + LONGEST_WITHHOLDING));
+        }
+        self.advance(cx);
+    }
+
     /// Takes steps until one must wait.
-    pub(crate) fn advance(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
         if self.current.outstanding.len() > 2 * usize::from(self.current.window) {
             self.current.count(cx.client);
         }
@@ -136,12 +155,12 @@ impl Tuning {
         if self.change.as_ref().and_then(|it| it.withhold_until).is_none_or(|at| at <= cx.now) {
             self.stop_withholding(cx.client);
         }
-        if matches!(self.narrowing, Narrowing::None | Narrowing::Closing) && !self.is_stopped {
+        if matches!(self.narrowing, Narrowing::None | Narrowing::Checking) && !self.is_stopped {
             self.give_back(cx.source, cx.client);
         }
     }
 
-    /// Tells whether there may be another.
+    /// Takes one step, and tells whether the next may follow at once.
     fn take_step(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
         let is_idle = |change: &Change| matches!(change.step, Step::Filling | Step::Standing);
         if self.narrowing == Narrowing::Due && self.change.as_ref().is_none_or(is_idle) {
@@ -170,7 +189,8 @@ impl Tuning {
             }
             // The queue has run dry, so the window is not what holds the application up.
             (Step::Filling, Wait::Over) => {
-                (self.change, self.rule) = Default::default();
+                self.change = None;
+                self.rule = Default::default();
                 return Ok(true);
             }
             (Step::Starting, Wait::Over) => (Step::Listening { is_in_line: false }, None),
@@ -178,13 +198,19 @@ impl Tuning {
                 (Step::Refilling, None)
             }
             (Step::Listening { is_in_line: true }, Wait::Over) => return self.contest(window, cx),
-            (Step::Standing, _) if self.passed_over >= MAX_PASSED_OVER => {
+            (Step::Standing, _)
+                if self.passed_over >= MAX_PASSED_OVER
+                    || (is_full && change.failed_counts >= MAX_FAILED_COUNTS) =>
+            {
                 return self.contest(window, cx);
             }
             (Step::Listening { .. }, Wait::Over) | (Step::Standing, Wait::Over) => {
                 match Census::take(cx.queue, cx.client) {
                     Ok(request) => (Step::Counting, Some(request)),
-                    Err(_) => (Step::Counting, None),
+                    Err(_) => {
+                        change.failed_counts += 1;
+                        (Step::Counting, None)
+                    }
                 }
             }
             (Step::Counting, Wait::Over | Wait::NotBegun) => {
@@ -194,7 +220,8 @@ impl Tuning {
                 }
                 (Step::Standing, None)
             }
-            // Only a message that is ready and goes to neither would tell, and nothing announces it.
+            // With the old window full and the new consumer in line, a message would wait at the
+            // broker unannounced. So the queue is counted now and then.
             (Step::Standing, Wait::NotBegun) if is_full => {
                 change.wait = Wait::Until(cx.now + change.recount_after);
                 change.recount_after = (2 * change.recount_after).min(LAST_RETRY);
@@ -260,6 +287,8 @@ impl Tuning {
         if let Some(change) = &mut self.change {
             core::mem::swap(&mut self.current, &mut change.next);
         }
+        // The application may have replaced them since the new consumer was asked for.
+        self.record_arguments(cx);
         Ok(request)
     }
 
@@ -268,7 +297,7 @@ impl Tuning {
         self.passed_over = 0;
         if self.narrowing == Narrowing::UnderWay {
             let may_be_overtaken = !is_stream && !self.current.has_delivered;
-            self.narrowing = if may_be_overtaken { Narrowing::Closing } else { Narrowing::None };
+            self.narrowing = if may_be_overtaken { Narrowing::Checking } else { Narrowing::None };
         }
     }
 }

@@ -51,8 +51,8 @@ enum Narrowing {
     None,
     Due,
     UnderWay,
-    /// All is given back, but a later message may be on its way to the new consumer.
-    Closing,
+    /// All is given back, but a later message may have overtaken it on the way to the new consumer.
+    Checking,
 }
 
 pub(super) struct Tuning {
@@ -61,8 +61,9 @@ pub(super) struct Tuning {
     consume: BasicConsume<'static>,
     /// The arguments with which recovery is to start the consumer again.
     pub(super) restored_arguments: Table<'static>,
-    /// The consumer's serial, and how many replacements it has had. They make the tags.
-    serials: (u64, u64),
+    /// With the count of replacements, the consumer's serial makes their tags.
+    serial: u64,
+    replacements: u64,
     /// The window at the start, and after a recovery.
     first: u16,
     rule: Rule,
@@ -71,6 +72,7 @@ pub(super) struct Tuning {
     /// What the application may still hold of earlier subscriptions.
     earlier: Vec<DeliveryTag>,
     change: Option<Change>,
+    /// How many deliveries the old consumer has had while its replacement stood by.
     passed_over: u32,
     withheld: BTreeMap<DeliveryTag, Verdict>,
     narrowing: Narrowing,
@@ -80,6 +82,8 @@ pub(super) struct Tuning {
     /// After a step has failed, when to try it again.
     retry_at: Option<Instant>,
     is_stopped: bool,
+    /// The broker takes no replacement.
+    is_fixed: bool,
     /// The requests that it has made, for its owner to bring it the answers.
     pub(super) requests: Vec<RequestId>,
 }
@@ -126,7 +130,8 @@ impl Tuning {
             channel: id.channel,
             first,
             restored_arguments: consume.arguments.clone(),
-            serials: (id.serial, 0),
+            serial: id.serial,
+            replacements: 0,
             rule: Rule::default(),
             sharing,
             current: Subscription::new(consume.consumer_tag.clone(), first),
@@ -140,6 +145,7 @@ impl Tuning {
             next_offset: None,
             retry_at: None,
             is_stopped: false,
+            is_fixed: false,
             requests: Vec::new(),
         }
     }
@@ -152,6 +158,17 @@ impl Tuning {
 
     pub(super) fn is_changing(&self) -> bool {
         !self.is_stopped && (self.change.is_some() || self.narrowing == Narrowing::Due)
+    }
+
+    fn may_change(&self, cx: &Context<'_>) -> bool {
+        !self.is_stopped && !self.is_fixed && cx.source.is_known()
+    }
+
+    /// Gives up tuning. The connection is ending, and the consumer comes back with a fixed window.
+    pub(super) fn fix(&mut self, cx: &mut Context<'_>) {
+        self.is_fixed = true;
+        self.first = rule::MAX_HELD;
+        cx.client.set_recovery_prefetch(self.channel, &self.current.tag, self.first);
     }
 
     /// Notes a delivery, and tells whether the application is to have it.
@@ -177,7 +194,7 @@ impl Tuning {
 
         let is_wanted = match self.narrowing {
             Narrowing::None => is_newest || !cx.source.is_stream(),
-            Narrowing::Closing => {
+            Narrowing::Checking => {
                 self.narrowing = Narrowing::None;
                 delivery.redelivered
             }
@@ -196,7 +213,7 @@ impl Tuning {
 
     /// The application has taken every delivery, and waits for another.
     pub(super) fn on_demand(&mut self, cx: &mut Context<'_>) {
-        if self.is_stopped || self.is_changing() || !cx.source.is_known() || !cx.client.is_open() {
+        if !self.may_change(cx) || self.is_changing() || !cx.client.is_open() {
             return;
         }
         let (window, at_most) = (self.current.window, self.current.outstanding.len());
@@ -233,7 +250,7 @@ impl Tuning {
     fn narrow(&mut self, cx: &mut Context<'_>) {
         // In a transaction, a requeue would wait for the application's commit.
         let mode = cx.client.channel_settings(self.channel).map(|settings| settings.mode);
-        if self.is_stopped || !cx.source.is_known() || mode == Some(ChannelMode::Transactional) {
+        if !self.may_change(cx) || mode == Some(ChannelMode::Transactional) {
             return;
         }
         if cx.source.is_stream() {
@@ -286,6 +303,12 @@ impl Tuning {
 
     /// The connection has gone. Recovery starts the current subscription again, at the first window.
     pub(super) fn on_loss(&mut self, cx: &mut Context<'_>) {
+        self.withheld.clear();
+        self.unseen.clear();
+        if self.is_stopped {
+            // Its tag may be another consumer's by now.
+            return;
+        }
         if let Some(next) = self.next_tag() {
             let _ = cx.client.cancel(self.channel, next);
         }
@@ -293,15 +316,23 @@ impl Tuning {
             && cx.source.is_stream()
         {
             // Recovery would resume a stream after the deliveries that were set aside.
-            let arguments = self.resuming(&self.restored_arguments, cx.source);
-            let _ = cx.client.set_recovery_arguments(self.channel, &self.current.tag, arguments);
+            self.record_arguments(cx);
         }
         self.current = Subscription::new(self.current.tag.clone(), self.first);
-        (self.earlier, self.withheld, self.unseen, self.rule) = Default::default();
-        (self.narrowing, self.passed_over, self.retry_at) = (Narrowing::None, 0, None);
+        self.earlier.clear();
+        self.rule = Rule::default();
+        self.narrowing = Narrowing::None;
+        self.passed_over = 0;
+        self.retry_at = None;
         if self.sharing == Sharing::Contested {
             self.sharing = Sharing::Unknown;
         }
+    }
+
+    fn record_arguments(&self, cx: &mut Context<'_>) {
+        let arguments = self.resuming(&self.restored_arguments, cx.source);
+        // Without recovery there is no record.
+        let _ = cx.client.set_recovery_arguments(self.channel, &self.current.tag, arguments);
     }
 
     /// The arguments, with the offset at which a stream goes on.
