@@ -76,10 +76,13 @@ impl Client {
         self.locate(tag).is_some_and(|(ledger, number)| ledger.is_outstanding(number))
     }
 
+    pub(crate) fn is_rabbitmq(&self) -> bool {
+        self.peer_properties().get("product").and_then(|it| it.as_str()) == Some("RabbitMQ")
+    }
+
     pub(crate) fn is_rabbitmq_3(&self) -> bool {
-        let property = |name| self.peer_properties().get(name)?.as_str();
-        property("product") == Some("RabbitMQ")
-            && property("version").is_some_and(|version| version.starts_with("3."))
+        let version = self.peer_properties().get("version").and_then(|it| it.as_str());
+        self.is_rabbitmq() && version.is_some_and(|version| version.starts_with("3."))
     }
 
     /// The fast path of [`receive`](Self::receive): the next event, if it is a message that lies

@@ -9,7 +9,7 @@ use super::census::Census;
 use super::consumers::{Consumer, ConsumerId, ids_on};
 use super::source::Source;
 use super::tuning::{Context, Tuning};
-use super::{Error, Event, Result, Session, Topic};
+use super::{ConsumerEnd, Error, Event, Result, Session, Topic};
 use crate::method::{Method, MethodKind};
 use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, ReplyCode, RequestId, Verdict};
 
@@ -41,14 +41,17 @@ impl Session {
             true => !consumers.attendance.due.insert(id),
             false => consumers.attendance.due.remove(&id),
         };
-        let Some(Consumer { tuning: Some(tuning), queue, source, inbox, .. }) = consumer else {
+        let Some(Consumer { tuning: Some(tuning), queue, source, inbox, end, .. }) = consumer
+        else {
             return;
         };
         let (client, backlog) = (&mut self.client, &mut consumers.backlog);
         let was_changing = tuning.is_changing();
+        let (events, source, now) = (&mut self.events, *source, self.now);
+        let has_ended = *end == Some(ConsumerEnd::Cancelled);
         work(
             tuning,
-            &mut Context { client, queue, inbox, backlog, source: *source, now: self.now },
+            &mut Context { client, queue, inbox, backlog, events, source, has_ended, now },
         );
 
         let Attendance { due, requests, next_round } = &mut consumers.attendance;
@@ -84,9 +87,10 @@ impl Session {
         };
         for id in &ids {
             self.ask_if_stream(*id);
+            let is_waiting = self.events.is_awaited(Topic::Delivery(*id));
             let mut is_held_back = false;
             self.tune(*id, |tuning, cx| {
-                is_held_back = is_round && tuning.on_round(cx);
+                is_held_back = is_round && tuning.on_round(is_waiting, cx);
                 tuning.on_time(cx);
             });
             if is_held_back {

@@ -6,13 +6,11 @@ use alloc::collections::VecDeque;
 use super::consumers::Consumer;
 use super::inbox::Inbox;
 use super::source::Source;
-use super::tuning::{Sharing, Tuning, rule};
+use super::tuning::{MAX_WAITING_BYTES, Patience, SINGLE_ACTIVE, Sharing, Tuning, rule};
 use super::{ConsumerEnd, ConsumerId, Error, Notice, Result, Session, Topic};
 use crate::client::Delivery;
 use crate::method::BasicConsume;
 use crate::{ChannelId, DeliveryTag, Fault, TextRef, Verdict};
-
-const SINGLE_ACTIVE: &str = "x-single-active-consumer";
 
 /// What became of an ack, a nack or a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +49,7 @@ impl Session {
             return Err(Fault::DuplicateConsumer.into());
         }
         let consumer_id = self.consumers.new_id(id);
-        let (consumer, prefetch) = self.plan_consumer(consumer_id, consume.clone().queue(queue));
+        let (consumer, prefetch) = self.plan_consumer(consumer_id, consume.clone().queue(queue))?;
         let request = self.command(id, |client| client.consume(id, consume, prefetch))?;
         self.consumers.add(consumer_id, consumer, request);
         Ok(consumer_id)
@@ -59,20 +57,20 @@ impl Session {
 
     /// Gives a consumer for the request, and its prefetch unless that is the channel's.
     fn plan_consumer(
-        &self,
+        &mut self,
         id: ConsumerId,
         consume: BasicConsume<'static>,
-    ) -> (Consumer, Option<u16>) {
-        let declaration = self.client.declaration_of(&consume.queue);
-        let declared = declaration.map(|it| &it.arguments);
+    ) -> Result<(Consumer, Option<u16>)> {
+        let declaration = self.client.declaration_of(&consume.queue).cloned();
+        let declared = declaration.as_ref().map(|it| &it.arguments);
         let kind = declared.and_then(|arguments| arguments.get("x-queue-type")?.as_str());
-        let is_private = declaration.is_some_and(|it| it.exclusive);
+        let is_private = declaration.as_ref().is_some_and(|it| it.exclusive);
         let mut consumer = Consumer::default();
         consumer.tag = consume.consumer_tag.clone();
         consumer.queue = consume.queue.clone();
         if consume.no_ack {
             consumer.source = Source::Queue;
-            return (consumer, None);
+            return Ok((consumer, None));
         } else if self.client.is_known_stream(&consume) {
             consumer.source = Source::Stream;
         } else if kind.is_some() || is_private || consume.queue.is_empty() {
@@ -83,26 +81,29 @@ impl Session {
         let of_channel = settings.prefetch.or(settings.global_prefetch);
         if let Some(prefetch) = of_channel.or(self.config.prefetch) {
             (consumer.limit, consumer.inbox) = (prefetch.into(), Inbox::new(prefetch));
-            return (consumer, of_channel.is_none().then_some(prefetch));
+            return Ok((consumer, of_channel.is_none().then_some(prefetch)));
         }
         consumer.limit = rule::MAX_HELD.into();
-        consumer.inbox = Inbox::with_allowance(rule::MAX_WAITING_BYTES);
+        consumer.inbox = Inbox::with_allowance(MAX_WAITING_BYTES, self.config.receive_buffer);
+        let is_rabbitmq_3 = self.connection().is_rabbitmq_3();
+        let may_ask = declared.is_none() && self.connection().is_rabbitmq() && !is_rabbitmq_3;
+        let is_alone = consume.exclusive
+            && kind != Some("quorum")
+            && !(may_ask && self.is_quorum_queue(&consume.queue)?);
         let takes_turns = consumer.source == Source::Stream
             || declared.is_some_and(|arguments| arguments.get(SINGLE_ACTIVE).is_none());
         // A classic queue lets no second consumer join an exclusive one. RabbitMQ 3 has no way to
         // replace a single active consumer, but no delivery limit by default either. A queue with no
         // name here is one that the broker has named, and so a classic one.
-        if consume.queue.is_empty()
-            || (consume.exclusive && kind != Some("quorum"))
-            || (!takes_turns && self.connection().is_rabbitmq_3())
-        {
-            return (consumer, Some(rule::MAX_HELD));
+        if consume.queue.is_empty() || is_alone || (!takes_turns && is_rabbitmq_3) {
+            return Ok((consumer, Some(rule::MAX_HELD)));
         }
         let sharing = if takes_turns { Sharing::InTurns } else { Sharing::Unknown };
         // An exclusive queue counts no returns, and has no other connection's consumers to be fair to.
         let first = if is_private { rule::MAX_HELD } else { rule::FIRST };
-        consumer.tuning = Some(Box::new(Tuning::new(id, consume, first, sharing)));
-        (consumer, Some(first))
+        consumer.tuning =
+            Some(Box::new(Tuning::new(id, consume, first, sharing, Patience::new(declared))));
+        Ok((consumer, Some(first)))
     }
 
     /// Succeeds once the broker has started the consumer, and gives its tag.

@@ -112,6 +112,10 @@ impl Events {
         self.awaited.last().is_some_and(|topic| topic.needs_input())
     }
 
+    pub(super) fn is_awaited(&self, topic: Topic) -> bool {
+        self.awaited.contains(&topic)
+    }
+
     pub(super) fn is_delivery_awaited(&self) -> bool {
         matches!(self.awaited.range(..Topic::Connection).next_back(), Some(Topic::Delivery(_)))
     }

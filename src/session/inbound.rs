@@ -169,6 +169,7 @@ impl Session {
             channel.is_opened = reply.is_ok();
             self.events.ready(Topic::Opened(request.channel()));
         }
+        self.queue_kinds.on_answer(request, reply.as_ref().err());
         self.on_own_answer(request, reply.as_ref());
         self.consumers.on_answer(request, reply.as_ref(), &mut self.client, &mut self.events);
         let answer = reply.map(|method| Answer::Reply(method.into_owned()));

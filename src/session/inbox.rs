@@ -14,6 +14,8 @@ pub(super) struct Inbox {
     excess: usize,
     /// How much of that is no backlog.
     allowance: usize,
+    /// The most that it counts as backlog.
+    cap: Option<usize>,
     may_need_acks: bool,
 }
 
@@ -28,9 +30,10 @@ impl Inbox {
     }
 
     /// For a consumer whose prefetch the application has not chosen: one delivery may wait, and
-    /// `bytes` more.
-    pub(super) fn with_allowance(bytes: usize) -> Self {
-        Self { prefetch: 1, allowance: bytes, ..Self::default() }
+    /// `bytes` more. Beyond those it counts as `pause` bytes at most, which stop the reading but fail
+    /// no call, since the prefetch is a bound too.
+    pub(super) fn with_allowance(bytes: usize, pause: usize) -> Self {
+        Self { prefetch: 1, allowance: bytes, cap: Some(pause), ..Self::default() }
     }
 
     /// The weight of all that waits, if it was made with an allowance.
@@ -102,7 +105,7 @@ impl Inbox {
 
     #[inline]
     pub(super) fn backlog(&self) -> usize {
-        self.excess.saturating_sub(self.allowance)
+        self.excess.saturating_sub(self.allowance).min(self.cap.unwrap_or(usize::MAX))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Delivery<'static>> {

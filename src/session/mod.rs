@@ -58,6 +58,7 @@ mod inbound;
 mod inbox;
 mod notice;
 mod publishing;
+mod queue_kinds;
 mod requests;
 mod rpc;
 mod source;
@@ -94,6 +95,7 @@ pub struct Session {
     channels: channel_table::ChannelTable,
     calls: BTreeMap<RequestId, requests::Call>,
     consumers: consumers::Consumers,
+    queue_kinds: queue_kinds::QueueKinds,
     remote_calls: rpc::RemoteCalls,
     /// Queues that the broker named for calls that were abandoned, and that are yet to be deleted.
     nameless_queues: Vec<Text<'static>>,
@@ -141,6 +143,7 @@ impl Session {
             channels: Default::default(),
             calls: BTreeMap::new(),
             consumers: Default::default(),
+            queue_kinds: Default::default(),
             remote_calls: Default::default(),
             nameless_queues: Vec::new(),
             warnings: Default::default(),

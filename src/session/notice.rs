@@ -39,6 +39,10 @@ pub enum Notice {
     ConsumerCancelled { channel: ChannelId, consumer_tag: Text<'static> },
     /// No-ack deliveries are lost, because their consumer was released before it had read them.
     DeliveriesDropped { channel: ChannelId, count: usize },
+    /// Deliveries that had waited too long, or came to too much, were given back unseen.
+    GivenBack { queue: Text<'static>, count: usize },
+    /// The application holds all that a tuned prefetch allows, and has long waited for more.
+    PrefetchFull { queue: Text<'static>, held: usize },
     /// A released consumer has given back, unseen, a message that a quorum queue had taken back twice
     /// or more. Each return counts toward the queue's delivery limit.
     ReturnedAgain { queue: Text<'static> },
@@ -112,6 +116,14 @@ impl fmt::Display for Notice {
             Self::DeliveriesDropped { channel, count } => {
                 write!(f, "a no-ack consumer on channel {channel} left {count} deliveries unread")
             }
+            Self::GivenBack { queue, count } => write!(
+                f,
+                "{count} deliveries of '{queue}' waited for a slow consumer, and are given back"
+            ),
+            Self::PrefetchFull { queue, held } => write!(
+                f,
+                "a consumer of '{queue}' gets nothing until it settles some of the {held} deliveries that it holds; set a prefetch to hold more"
+            ),
             Self::ReturnedAgain { queue } => write!(
                 f,
                 "a message of '{queue}' is nearing its delivery limit, since consumers are dropped before they read it"

@@ -75,6 +75,7 @@ macro_rules! portable_scenarios {
                 a_widening_consumer_keeps_its_order_its_tag_and_its_queue,
                 a_single_active_consumer_widens_and_keeps_its_place,
                 an_exclusive_consumer_gathers_a_batch_and_stays_alone,
+                an_exclusive_consumer_of_a_quorum_queue_is_tuned_like_any,
                 uncommitted_acks_do_not_stall_a_consumer,
                 large_messages_that_follow_small_ones_are_given_back_in_order,
                 messages_that_came_from_a_stream_are_requeued_like_any,

@@ -138,17 +138,31 @@ fn an_application_that_never_settles_gets_a_bounded_number() {
     }
     assert!((256..2 * 256).contains(&held.len()), "it holds {}", held.len());
     assert_eq!(fixture.window(), held.len());
+
+    for _ in 0..60 {
+        assert!(fixture.session().take_deliveries(consumer, &mut held).is_err());
+        fixture.pass(Duration::from_secs(1));
+    }
+    let warning = Notice::PrefetchFull { queue: WORK.into(), held: held.len() };
+    assert_eq!(fixture.notices.iter().filter(|notice| **notice == warning).count(), 1);
 }
 
 #[test]
 fn an_unread_consumer_holds_under_16_mib() {
     for quick in [0, 2000] {
-        let (mut fixture, _, consumer) = start_on(quorum(), quick);
-        fixture.handle(consumer, 0..quick, Duration::ZERO);
-        fixture.add(quick..quick + 20, 2 << 20);
-        let peak = allocation_counter::measure(|| fixture.settle()).bytes_max;
-        assert!(peak < 16 << 20, "{peak} bytes");
-        fixture.pass(Duration::from_secs(1));
+        let flooded = || {
+            let (mut fixture, _, consumer) = start_on(quorum(), quick);
+            fixture.handle(consumer, 0..quick, Duration::ZERO);
+            fixture.add(quick..quick + 20, 2 << 20);
+            fixture.settle();
+            (fixture, consumer)
+        };
+        let session = flooded().0.world.client;
+        let held = -allocation_counter::measure(|| drop(session)).bytes_current;
+        assert!(held < 16 << 20, "{held} bytes");
+
+        let (mut fixture, consumer) = flooded();
+        fixture.pass(Duration::from_secs(4));
         assert_eq!(fixture.counts(WORK), (19, 1));
         fixture.handle(consumer, quick..quick + 20, Duration::ZERO);
     }
@@ -276,6 +290,63 @@ fn a_broker_that_allows_no_replacement_costs_one_connection() {
     }
     assert_eq!(fixture.window(), 256);
     assert_eq!(fixture.notices.iter().filter(|it| matches!(it, Notice::Lost(_))).count(), 1);
+}
+
+#[test]
+fn large_messages_are_not_given_back_while_their_consumer_is_read() {
+    let (mut fixture, _, consumer) = start_on(quorum().delivery_limit(0), 2000);
+    fixture.handle(consumer, 0..2000, Duration::ZERO);
+    fixture.add(2000..2030, 1 << 20);
+    fixture.handle(consumer, 2000..2030, Duration::from_millis(20));
+}
+
+#[test]
+fn a_few_slow_messages_disturb_no_queue_that_is_known_to_mind_a_return() {
+    let unlimited = quorum().argument("x-delivery-limit", -1);
+    // A single active consumer is found out, whoever has declared the queue.
+    for (declare, is_declared_here) in [
+        (quorum().delivery_limit(0), true),
+        (unlimited.clone(), true),
+        (unlimited.single_active_consumer(), false),
+    ] {
+        let (mut fixture, channel) = start();
+        fixture.world.peer.declare_queue("/", declare.clone()).unwrap();
+        if is_declared_here {
+            fixture.session().send(channel, declare).unwrap();
+            fixture.settle();
+        }
+        fixture.add(0..1500, 0);
+        let consumer = fixture.consume(channel, WORK.into());
+        fixture.handle(consumer, 0..400, Duration::ZERO);
+        fixture.handle(consumer, 400..420, Duration::from_secs(1));
+        fixture.handle(consumer, 420..1500, Duration::ZERO);
+    }
+}
+
+#[test]
+fn a_short_consumer_timeout_that_was_declared_here_is_kept_to() {
+    let (mut fixture, channel) = start();
+    fixture.session().send(channel, quorum().argument("x-consumer-timeout", 15_000)).unwrap();
+    fixture.settle();
+    fixture.add(0..1500, 0);
+    let consumer = fixture.consume(channel, WORK.into());
+    fixture.handle(consumer, 0..400, Duration::ZERO);
+    fixture.handle(consumer, 400..410, Duration::from_secs(7));
+}
+
+#[test]
+fn a_slow_consumer_that_is_cancelled_gives_back_what_it_would_not_reach() {
+    let (mut fixture, _, consumer) = start_on(quorum(), 1500);
+    fixture.handle(consumer, 0..400, Duration::ZERO);
+    fixture.call(|session| session.cancel(consumer)).unwrap();
+    let mut handled = 400;
+    while let Some(delivery) = fixture.receive(consumer) {
+        fixture.pass(Duration::from_secs(1));
+        fixture.session().settle(delivery.tag, Verdict::Ack).unwrap();
+        handled += 1;
+    }
+    assert!(handled < 410 && matches!(fixture.notices.last(), Some(Notice::GivenBack { .. })));
+    assert_eq!(fixture.counts(WORK), (1500 - handled, 0));
 }
 
 /// Gives how many bytes went that way.

@@ -45,7 +45,7 @@ impl Fixture {
                     _ => {}
                 }
             }
-            if self.world.read(usize::MAX).is_none()
+            if self.world.read(256 << 10).is_none()
                 && !self.world.exchange_bytes()
                 && !self.world.client.has_events()
             {

@@ -269,12 +269,17 @@ impl Channel {
     pub async fn close(&self) -> Result<()> {
         self.shared().session(|session| session.close_channel(self.id()));
         let unwritten = || self.shared().session(|session| session.connection().buffered());
+        // Progress is looked at several times in each timeout, so that early progress buys no second one.
+        const LOOKS: u32 = 8;
+        let (period, mut idle) = (self.connection().call_timeout() / LOOKS, 0);
         loop {
             let before = unwritten();
-            match self.connection().call(|session| session.poll_channel_closed(self.id())).await {
-                // A slow link is still taking what was published before the close.
-                Err(Error::Timeout(_)) if unwritten() < before => {}
-                closed => return closed,
+            let closed =
+                self.shared().call(period, |session| session.poll_channel_closed(self.id())).await;
+            // A slow link may still be taking what was published before the close.
+            idle = if unwritten() < before { 0 } else { idle + 1 };
+            if idle == LOOKS || !matches!(closed, Err(Error::Timeout(_) | Error::Blocked(_))) {
+                return closed;
             }
         }
     }

@@ -77,12 +77,14 @@ impl Model {
         let priority = arguments.read("x-priority", Value::as_i64)?.unwrap_or(0);
 
         if let Some(queue) = queue.and_then(|queue| self.queues.get_mut(&queue)) {
+            // A quorum queue ignores the flag.
+            let is_exclusive = consume.exclusive && !queue.arguments.is_quorum;
             let is_shared =
                 !queue.consumers.is_empty() || queue.arguments.single_active_consumer == Some(true);
-            if queue.has_exclusive_consumer || (consume.exclusive && is_shared) {
+            if queue.has_exclusive_consumer || (is_exclusive && is_shared) {
                 return refuse!(ACCESS_REFUSED, "{resource} in exclusive use");
             }
-            queue.has_exclusive_consumer = consume.exclusive;
+            queue.has_exclusive_consumer = is_exclusive;
             queue.consumers.insert(id);
             if queue.arguments.single_active_consumer == Some(true) {
                 queue.active_consumer.get_or_insert(id);

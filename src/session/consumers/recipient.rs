@@ -39,17 +39,32 @@ impl Recipient<'_> {
             events.ready(Topic::Delivery(self.id));
         }
         match self.consumer.tuning {
-            Some(_) => self.push_tuned(delivery, client, now),
+            Some(_) => self.push_tuned(delivery, client, events, now),
             None => self.consumer.inbox.push(delivery, self.backlog),
         }
     }
 
     #[inline(never)]
-    fn push_tuned(&mut self, delivery: Delivery<'_>, client: &mut RecoveringClient, now: Instant) {
+    fn push_tuned(
+        &mut self,
+        delivery: Delivery<'_>,
+        client: &mut RecoveringClient,
+        events: &mut Events,
+        now: Instant,
+    ) {
         let Consumer { tuning: Some(tuning), inbox, tag, queue, source, .. } = self.consumer else {
             return;
         };
-        let mut cx = Context { client, queue, inbox, backlog: self.backlog, source: *source, now };
+        let mut cx = Context {
+            client,
+            queue,
+            inbox,
+            backlog: self.backlog,
+            events,
+            source: *source,
+            has_ended: false,
+            now,
+        };
         if tuning.admit(&delivery, &mut cx) {
             let mut delivery = delivery.into_owned();
             delivery.message.shorten_label(tag);

@@ -1,21 +1,31 @@
-//! A consumer whose prefetch tunes itself. `rule` says when the prefetch changes, and `change` how.
+//! A consumer whose prefetch tunes itself. `rule` says when the prefetch widens, `patience` when it
+//! narrows, and `change` how either is done.
 
 mod change;
+mod patience;
 pub(super) mod rule;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 pub(super) use self::change::serial_in;
 use self::change::{Change, Step};
+use self::patience::Cause;
+pub(super) use self::patience::{MAX_WAITING_BYTES, Patience};
 use self::rule::{Held, Rule};
-use super::ConsumerId;
+use super::event::Events;
 use super::inbox::Inbox;
 use super::source::Source;
+use super::{ConsumerId, Notice};
 use crate::client::Delivery;
 use crate::method::BasicConsume;
 use crate::recovery::{RecoveringClient, STREAM_OFFSET};
 use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, RequestId, Table, Text, Verdict};
+
+pub(super) const SINGLE_ACTIVE: &str = "x-single-active-consumer";
+/// An application that holds all it may, and waits this long for more, is warned.
+const STALL: Duration = Duration::from_secs(20);
 
 /// What a step needs from the consumer and its session.
 pub(super) struct Context<'a> {
@@ -24,7 +34,10 @@ pub(super) struct Context<'a> {
     pub(super) queue: &'a Text<'static>,
     pub(super) inbox: &'a mut Inbox,
     pub(super) backlog: &'a mut usize,
+    pub(super) events: &'a mut Events,
     pub(super) source: Source,
+    /// The broker has answered the application's cancel.
+    pub(super) has_ended: bool,
 }
 
 /// How the queue shares its messages among consumers.
@@ -67,6 +80,10 @@ pub(super) struct Tuning {
     /// The window at the start, and after a recovery.
     first: u16,
     rule: Rule,
+    patience: Patience,
+    /// Since when the application has held all it may and waited for more.
+    stalled_since: Option<Instant>,
+    has_warned: bool,
     sharing: Sharing,
     current: Subscription,
     /// What the application may still hold of earlier subscriptions.
@@ -76,6 +93,8 @@ pub(super) struct Tuning {
     passed_over: u32,
     withheld: BTreeMap<DeliveryTag, Verdict>,
     narrowing: Narrowing,
+    /// This narrowing gives back no message that has come back before.
+    spares_returned: bool,
     /// Deliveries that are to be given back. Only their tags are kept.
     unseen: Vec<DeliveryTag>,
     next_offset: Option<i64>,
@@ -125,6 +144,7 @@ impl Tuning {
         consume: BasicConsume<'static>,
         first: u16,
         sharing: Sharing,
+        patience: Patience,
     ) -> Self {
         Self {
             channel: id.channel,
@@ -133,6 +153,9 @@ impl Tuning {
             serial: id.serial,
             replacements: 0,
             rule: Rule::default(),
+            patience,
+            stalled_since: None,
+            has_warned: false,
             sharing,
             current: Subscription::new(consume.consumer_tag.clone(), first),
             consume,
@@ -141,6 +164,7 @@ impl Tuning {
             passed_over: 0,
             withheld: BTreeMap::new(),
             narrowing: Narrowing::None,
+            spares_returned: false,
             unseen: Vec::new(),
             next_offset: None,
             retry_at: None,
@@ -173,9 +197,11 @@ impl Tuning {
 
     /// Notes a delivery, and tells whether the application is to have it.
     pub(super) fn admit(&mut self, delivery: &Delivery<'_>, cx: &mut Context<'_>) -> bool {
-        if cx.inbox.len() > 0 && cx.inbox.bytes() + delivery.size() > rule::MAX_WAITING_BYTES {
-            self.narrow(cx);
+        if self.patience.overflows(cx.inbox, Some(delivery.size()), cx.now) {
+            self.narrow(Cause::Overdue, cx);
         }
+        self.stalled_since = None;
+        self.has_warned = false;
         let tag = delivery.consumer_tag();
         let is_newest = *self.next_tag().unwrap_or(&self.current.tag) == tag;
         let subscription = match &mut self.change {
@@ -198,10 +224,11 @@ impl Tuning {
                 self.narrowing = Narrowing::None;
                 delivery.redelivered
             }
-            Narrowing::Due | Narrowing::UnderWay => false,
+            Narrowing::Due | Narrowing::UnderWay => self.spares_returned && delivery.redelivered,
         };
         if !is_wanted {
             self.unseen.push(delivery.tag);
+            self.patience.on_emptied();
         } else {
             self.rule.on_delivery(delivery);
             if cx.source != Source::Queue {
@@ -224,22 +251,38 @@ impl Tuning {
         }
     }
 
-    /// Whether settling what it holds of earlier windows could earn the application a new one.
+    /// Whether the window may be full, with something yet to come of that: a warning, or a new window
+    /// once the application has settled what it holds of earlier ones.
     pub(super) fn may_be_held_back(&self) -> bool {
-        !self.earlier.is_empty() && self.current.outstanding.len() >= self.current.window.into()
+        let is_widest = self.current.window >= rule::MAX_HELD && !self.has_warned;
+        (is_widest || !self.earlier.is_empty())
+            && self.current.outstanding.len() >= self.current.window.into()
+            && !self.is_stopped
     }
 
-    /// Narrows if deliveries have waited too long, and tells whether the application should ask again.
-    pub(super) fn on_round(&mut self, cx: &mut Context<'_>) -> bool {
+    /// Narrows if deliveries have waited too long, and tells whether an application that `is_waiting`
+    /// should ask again.
+    pub(super) fn on_round(&mut self, is_waiting: bool, cx: &mut Context<'_>) -> bool {
         // A quorum queue puts a message behind those that came back before it, and in RabbitMQ 3
-        // behind all others.
-        let reorders = !cx.source.is_stream()
-            && (cx.client.connection().is_rabbitmq_3() || cx.inbox.iter().any(|it| it.redelivered));
-        if self.rule.is_stale(cx.inbox, reorders, cx.now) {
-            self.narrow(cx);
+        // behind all others. Order is also what a single active consumer is for.
+        let may_reorder = self.sharing == Sharing::Contested
+            || cx.client.connection().is_rabbitmq_3()
+            || cx.inbox.iter().any(|it| it.redelivered);
+        match self.patience.look(cx.inbox, cx.now) {
+            Some(Cause::Slow) if may_reorder && !cx.source.is_stream() => {}
+            Some(cause) => self.narrow(cause, cx),
+            None => {}
         }
-        self.count_held(cx.client);
-        self.may_be_held_back()
+        let held = self.count_held(cx.client).in_all;
+        let is_held_back = is_waiting && self.may_be_held_back();
+        if is_held_back
+            && held >= rule::MAX_HELD.into()
+            && *self.stalled_since.get_or_insert(cx.now) + STALL <= cx.now
+            && !core::mem::replace(&mut self.has_warned, true)
+        {
+            cx.events.notice(Notice::PrefetchFull { queue: cx.queue.clone(), held });
+        }
+        is_held_back
     }
 
     fn count_held(&mut self, client: &RecoveringClient) -> Held {
@@ -247,10 +290,10 @@ impl Tuning {
     }
 
     /// Sets the waiting deliveries aside to be given back, if that can be done.
-    fn narrow(&mut self, cx: &mut Context<'_>) {
+    fn narrow(&mut self, cause: Cause, cx: &mut Context<'_>) {
         // In a transaction, a requeue would wait for the application's commit.
         let mode = cx.client.channel_settings(self.channel).map(|settings| settings.mode);
-        if !self.may_change(cx) || mode == Some(ChannelMode::Transactional) {
+        if !(self.may_change(cx) || cx.has_ended) || mode == Some(ChannelMode::Transactional) {
             return;
         }
         if cx.source.is_stream() {
@@ -259,8 +302,14 @@ impl Tuning {
         let outstanding = self.count_held(cx.client).in_all;
         self.rule.on_narrowed(outstanding.saturating_sub(cx.inbox.len()), cx.inbox);
         self.unseen.extend(cx.inbox.iter().map(|delivery| delivery.tag));
+        cx.events.notice(Notice::GivenBack { queue: cx.queue.clone(), count: cx.inbox.len() });
         cx.inbox.retain(|_| false, cx.backlog);
+        self.patience.on_emptied();
         self.narrowing = Narrowing::Due;
+        self.spares_returned = cause == Cause::Slow;
+        if cx.has_ended {
+            self.give_back(cx.source, cx.client);
+        }
     }
 
     /// Keeps a settlement from giving the old consumer credit, and tells whether it did.
@@ -321,6 +370,7 @@ impl Tuning {
         self.current = Subscription::new(self.current.tag.clone(), self.first);
         self.earlier.clear();
         self.rule = Rule::default();
+        self.patience.on_emptied();
         self.narrowing = Narrowing::None;
         self.passed_over = 0;
         self.retry_at = None;

@@ -6,9 +6,9 @@
 
 use core::time::Duration;
 
+use crate::Instant;
 use crate::client::Delivery;
 use crate::session::inbox::Inbox;
-use crate::{DeliveryTag, Instant};
 
 pub(crate) const FIRST: u16 = 1;
 /// The most that an application may hold and still get more. It is also the window where that cannot
@@ -18,16 +18,8 @@ const WIDEST: usize = 1024;
 const GROWTH: usize = 4;
 /// A window is earned by settling as many messages within this time.
 const QUICK: Duration = Duration::from_secs(3);
-/// Waiting deliveries are given back if a working application has not got through half of them in
-/// this time.
-const SLOW: Duration = Duration::from_secs(5);
-/// They are given back in any case after this long. RabbitMQ advises no consumer timeout below five
-/// minutes.
-const STALE: Duration = Duration::from_secs(120);
 /// What a window of the usual messages may come to.
 const WINDOW_BYTES: usize = 4 << 20;
-/// Waiting deliveries that come to more are given back.
-pub(crate) const MAX_WAITING_BYTES: usize = 8 << 20;
 
 /// What the application has taken and not settled, when it asks for more.
 #[derive(Clone, Copy)]
@@ -36,16 +28,6 @@ pub(super) struct Held {
     pub(super) in_window: usize,
     /// Of that and of earlier windows.
     pub(super) in_all: usize,
-}
-
-/// The deliveries that waited at some moment.
-#[derive(Clone, Copy)]
-struct Marker {
-    last: DeliveryTag,
-    count: usize,
-    since: Instant,
-    /// When none of them had been taken yet, as far as is known.
-    untouched_at: Instant,
 }
 
 #[derive(Default)]
@@ -61,7 +43,6 @@ pub(super) struct Rule {
     /// What the application held when deliveries last waited too long. Until it shows itself to be
     /// quick, nothing is fetched ahead beyond that.
     ceiling: Option<usize>,
-    marker: Option<Marker>,
 }
 
 /// Whether a quorum queue has taken the message back more than once.
@@ -77,7 +58,7 @@ impl Rule {
             size => size - size / 8 + delivery.size() / 8,
         };
         self.is_suspect = has_bounced(delivery);
-        self.count = if self.is_suspect { 0 } else { self.count + 1 };
+        self.count += 1;
     }
 
     /// The next window, if the application, which has taken all and asks for more, has earned one.
@@ -114,26 +95,9 @@ impl Rule {
         earned.try_into().ok()
     }
 
-    /// Whether the waiting deliveries have waited too long. Where the broker may `reorder` what is
-    /// given back, that is put off for as long as is safe.
-    pub(super) fn is_stale(&mut self, inbox: &Inbox, reorders: bool, now: Instant) -> bool {
-        let left = |marker: &Marker| inbox.iter().take_while(|it| it.tag <= marker.last).count();
-        self.marker.take_if(|marker| left(marker) == 0);
-        let Some(last) = inbox.iter().skip(1).last() else { return false };
-        let marker = Marker { last: last.tag, count: inbox.len(), since: now, untouched_at: now };
-        let marker = self.marker.get_or_insert(marker);
-        let left = left(marker);
-        let taken = marker.count.saturating_sub(left);
-        if taken == 0 {
-            // The application may only be pausing.
-            marker.untouched_at = now;
-        }
-        let is_slow = marker.untouched_at + SLOW <= now && (2..left).contains(&taken);
-        marker.since + STALE <= now || (is_slow && !reorders)
-    }
-
     pub(super) fn on_narrowed(&mut self, held: usize, inbox: &Inbox) {
-        (self.ceiling, self.count, self.marker) = (Some(held), 0, None);
+        self.ceiling = Some(held);
+        self.count = 0;
         self.size = self.size.max(inbox.bytes() / inbox.len().max(1));
     }
 }

@@ -139,6 +139,20 @@ pub async fn an_exclusive_consumer_gathers_a_batch_and_stays_alone(target: Targe
     assert_closed_by_broker(&err!(owner.consume(&queue)), 403, "exclusive use");
 }
 
+pub async fn an_exclusive_consumer_of_a_quorum_queue_is_tuned_like_any(target: Target) {
+    let declare = durable_queue().quorum();
+    let (owner, queue) = prepared(&target, declare.clone(), 300).await;
+    let channel = worker(&target, declare.clone()).await;
+    if channel.connection().server_properties().get("product").unwrap().as_str() != Some("RabbitMQ")
+    {
+        ok!(channel.declare_queue(declare));
+    }
+    let mut consumer = ok!(channel.consume(BasicConsume::new(&queue).exclusive(true)));
+    expect_counts(&owner, &queue, 299, 1).await;
+    take_in_order(&mut consumer, 0..300, 100).await;
+    ok!(owner.delete_queue(&queue));
+}
+
 pub async fn uncommitted_acks_do_not_stall_a_consumer(target: Target) {
     let (owner, queue) = prepared(&target, durable_queue().quorum(), 100).await;
     let channel = ok!(ok!(connect(target.options())).open_channel_without_confirms());
