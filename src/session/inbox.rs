@@ -43,6 +43,11 @@ impl Inbox {
 
     #[inline(always)]
     fn set_excess(&mut self, excess: usize, total: &mut usize) {
+        if self.cap.is_none() {
+            *total = *total - self.excess + excess;
+            self.excess = excess;
+            return;
+        }
         *total -= self.backlog();
         self.excess = excess;
         *total += self.backlog();
