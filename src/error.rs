@@ -22,6 +22,9 @@ pub enum Error {
     Full(Limit),
     /// The channel is closed or closing. The connection is not affected.
     ChannelClosed(Box<CloseReason>),
+    /// The server refused an earlier request and closed the channel, for this reason. The request
+    /// has had no effect, and can be made again on another channel.
+    NotCarriedOut(Box<CloseReason>),
     /// The connection is closed or closing.
     ConnectionClosed(Box<CloseReason>),
     /// The peer broke the protocol or a limit. A close with [`Fault::code`] is in the output.
@@ -62,6 +65,9 @@ impl fmt::Display for Error {
             Self::Misuse(fault) | Self::TryLater(fault) => write!(f, "{fault}"),
             Self::Full(limit) => write!(f, "{limit} is reached"),
             Self::ChannelClosed(reason) => write!(f, "channel {reason}"),
+            Self::NotCarriedOut(reason) => {
+                write!(f, "not carried out, since an earlier request had the channel {reason}")
+            }
             Self::ConnectionClosed(reason) => write!(f, "connection {reason}"),
             Self::Violation(fault) => write!(f, "the peer broke the protocol: {fault}"),
             Self::WrongProtocol(header) => write!(f, "the peer speaks {header}, not AMQP 0-9-1"),
@@ -103,8 +109,8 @@ impl Error {
         matches!(self, Self::Timeout(_) | Self::HeartbeatMissed)
     }
 
-    /// Whether the same call can succeed later with no change by the caller, on a new connection if
-    /// this one has ended.
+    /// Whether the same call can succeed later with no change by the caller, on a new channel or
+    /// connection if this one has ended.
     ///
     /// That holds for a lack of room, a command that came too early, an outage, a timeout, a lost or
     /// failed transport, and a connection that was closed with 320 `CONNECTION_FORCED`. It does not
@@ -113,6 +119,7 @@ impl Error {
         match self {
             Self::Full(_)
             | Self::TryLater(_)
+            | Self::NotCarriedOut(_)
             | Self::Recovering
             | Self::MessagesMayBeLost
             | Self::TransactionAborted
@@ -133,15 +140,19 @@ impl Error {
     /// The close behind the error, if a close was its cause.
     pub fn close_reason(&self) -> Option<&CloseReason> {
         match self {
-            Self::ChannelClosed(reason) | Self::ConnectionClosed(reason) => Some(reason),
+            Self::ChannelClosed(reason)
+            | Self::NotCarriedOut(reason)
+            | Self::ConnectionClosed(reason) => Some(reason),
             _ => None,
         }
     }
 
     /// The reply code of the close that caused the error, or that a violation was answered with.
+    /// A request that was [not carried out](Self::NotCarriedOut) has none, since the refusal is another's.
     pub fn code(&self) -> Option<ReplyCode> {
         match self {
             Self::Violation(fault) => Some(fault.code()),
+            Self::NotCarriedOut(_) => None,
             other => other.close_reason().map(|reason| reason.code),
         }
     }

@@ -32,8 +32,9 @@ fn open_client() -> Client {
 fn one_timeout_notices_silence_even_as_it_extends_a_close() {
     let mut client = open_client();
     let channel = client.open_channel().unwrap();
-    // It waits for the channel to open, so the close waits too and heartbeats go on.
-    client.request(channel, QueueDeclare::new("jobs")).unwrap();
+    // The cancel waits for the consume's reply, so the close waits too and heartbeats go on.
+    client.request(channel, BasicConsume::new("jobs").consumer_tag("c")).unwrap();
+    client.request(channel, BasicCancel::new("c")).unwrap();
     client.close(Instant::ZERO);
     client.advance_output(1);
 

@@ -39,6 +39,9 @@ pub enum Error {
     Io(Arc<io::Error>),
     /// The channel is closed. This is how a broker refuses a request or a publish.
     ChannelClosed(Box<CloseReason>),
+    /// The broker refused an earlier request and closed the channel, for this reason. This one has
+    /// had no effect, and can be made again on another channel.
+    NotCarriedOut(Box<CloseReason>),
     /// The connection is closed.
     ConnectionClosed(Box<CloseReason>),
     /// The caller's mistake, such as a name that is too long. Nothing was sent.
@@ -84,7 +87,9 @@ impl Error {
     /// and the method that failed.
     pub fn close_reason(&self) -> Option<&CloseReason> {
         match self {
-            Self::ChannelClosed(reason) | Self::ConnectionClosed(reason) => Some(reason),
+            Self::ChannelClosed(reason)
+            | Self::NotCarriedOut(reason)
+            | Self::ConnectionClosed(reason) => Some(reason),
             Self::Unconfirmed(cause) | Self::PublishesFailed { first: cause, .. } => {
                 cause.close_reason()
             }
@@ -92,10 +97,12 @@ impl Error {
         }
     }
 
-    /// The reply code of the close behind the error, such as 404.
+    /// The reply code of the close behind the error, such as 404. A request that was
+    /// [not carried out](Self::NotCarriedOut) has none, since the refusal is another's.
     pub fn code(&self) -> Option<ReplyCode> {
         match self {
             Self::Protocol(error) => error.code(),
+            Self::NotCarriedOut(_) => None,
             _ => self.close_reason().map(|reason| reason.code),
         }
     }
@@ -136,6 +143,7 @@ impl Error {
             }
             Self::Protocol(error) => error.is_retryable(),
             Self::Credentials(_)
+            | Self::NotCarriedOut(_)
             | Self::Recovering
             | Self::MessagesMayBeLost
             | Self::TransactionAborted
@@ -166,6 +174,7 @@ impl fmt::Display for Error {
             Self::TransactionAborted => amqp_sansio::Error::TransactionAborted.fmt(f),
             Self::Io(cause) => write!(f, "the transport failed: {cause}"),
             Self::ChannelClosed(reason) => write!(f, "channel {reason}"),
+            Self::NotCarriedOut(reason) => amqp_sansio::Error::NotCarriedOut(reason.clone()).fmt(f),
             Self::ConnectionClosed(reason) => write!(f, "connection {reason}"),
             Self::Misuse(fault) => fault.fmt(f),
             Self::Protocol(error) => error.fmt(f),
@@ -215,6 +224,7 @@ impl From<amqp_sansio::Error> for Error {
         match error {
             amqp_sansio::Error::ChannelClosed(reason) => Self::ChannelClosed(reason),
             amqp_sansio::Error::ConnectionClosed(reason) => Self::ConnectionClosed(reason),
+            amqp_sansio::Error::NotCarriedOut(reason) => Self::NotCarriedOut(reason),
             amqp_sansio::Error::Recovering => Self::Recovering,
             amqp_sansio::Error::MessagesMayBeLost => Self::MessagesMayBeLost,
             amqp_sansio::Error::TransactionAborted => Self::TransactionAborted,

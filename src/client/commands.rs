@@ -3,12 +3,14 @@
 use super::Client;
 use super::fingerprint::{Fingerprint, Fingerprinter};
 use super::inbound::Sending;
+use super::pipeline::MARKER;
 use crate::connection::Sender;
 use crate::connection::command::Relayed;
 use crate::connection::ledger::Ledger;
 use crate::connection::outbox::SendMode;
-use crate::connection::send_queue::Turn;
+use crate::connection::send_queue::After;
 use crate::method::*;
+use crate::wire::codec::Encode;
 use crate::{
     ChannelId, CloseReason, Command, Content, DeliveryTag, Error, Fault, Instant, PropertiesRef,
     PublishId, RequestId, Secret, Text, TextRef, Verdict,
@@ -33,8 +35,9 @@ impl Client {
     /// Sends a method that has a reply: a declare, bind, purge, delete, qos, consume, cancel, get,
     /// recover, flow, or a confirm or tx method.
     ///
-    /// A channel has one request in flight at a time. Later ones wait their turn inside the core,
-    /// and the channel's commands go out in the order they were given.
+    /// It goes out at once, unless the broker is known to mishandle it behind a request that is
+    /// still unanswered. A channel's commands and replies keep their order. If the broker refuses
+    /// a request, those behind it fail with [`Error::NotCarriedOut`].
     ///
     /// ```
     /// # use amqp_sansio::{ChannelId, Client, Error, ExchangeKind, method::*};
@@ -230,12 +233,24 @@ impl Client {
         channel: ChannelId,
         method: &Method<'_>,
     ) -> Result<RequestId, Error> {
+        let brand = self.role.brand;
         let Sender { channel, outbox, limits } = self.sender(channel)?;
         let size = outbox.measure_method(method)?;
+        let plan = channel.own.pipeline.plan(method, &channel.ledger.requests, brand);
         let request = channel.ledger.request(channel.id, method, limits).map_err(Error::local)?;
+        if request.expects_reply {
+            channel.own.pipeline.on_sent(request.kind, &plan, &channel.ledger.requests);
+        }
         channel.own.recovering += usize::from(request.kind == MethodKind::BasicRecover);
-        let turn = if request.expects_reply { Turn::Request } else { Turn::NoWait };
-        channel.send_queue.send(outbox, turn, method, size);
+        if plan.is_marked {
+            let size = MARKER.measure().unwrap_or_default();
+            channel.send_queue.send(outbox, plan.after, &MARKER.into(), size);
+        }
+        channel.send_queue.send(outbox, plan.after, method, size);
+        // RabbitMQ closes the connection over any command that comes while it commits.
+        if request.kind == MethodKind::TxCommit {
+            channel.send_queue.hold_until(outbox, After(channel.ledger.requests.end()));
+        }
         Ok(request)
     }
 
@@ -268,7 +283,7 @@ impl Client {
         let tag = tag_on_wire(tag, channel.own.tag_base)?;
         let Some(runs) = channel.ledger.settle_across_gap(tag) else { return Ok(false) };
         for tag in runs.into_iter().flatten() {
-            channel.send_queue.send(outbox, Turn::Any, &verdict.to_method(tag, false), size);
+            channel.send_queue.send(outbox, After::NOTHING, &verdict.to_method(tag, false), size);
         }
         Ok(true)
     }
@@ -284,7 +299,12 @@ impl Client {
         let tag = tag_on_wire(tag, channel.own.tag_base)?;
         let size = outbox.measure_method(&verdict.to_method(tag, multiple))?;
         if let Some(tag) = channel.ledger.settle_known(tag, multiple).map_err(Error::local)? {
-            channel.send_queue.send(outbox, Turn::Any, &verdict.to_method(tag, multiple), size);
+            channel.send_queue.send(
+                outbox,
+                After::NOTHING,
+                &verdict.to_method(tag, multiple),
+                size,
+            );
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 
+use super::brand::Brand;
 use super::{Auth, AuthError, Client, ClientConfig, ClientRole, Event};
 use crate::connection::Setup;
 use crate::connection::tuning::{Tuning, is_listed, tighter};
@@ -53,7 +54,8 @@ impl Client {
             unanswered: None,
         }));
         let setup = Setup { tuning, limits, handshake_timeout, close_timeout };
-        let mut client = Self::start(ClientRole { handshake, blocked: None }, setup, now)?;
+        let role = ClientRole { handshake, blocked: None, brand: Brand::Other };
+        let mut client = Self::start(role, setup, now)?;
 
         client.outbox.measure_method(&open(config))?;
         config.properties.view().check_entries().map_err(Error::local)?;
@@ -136,6 +138,7 @@ impl Client {
             return Err(auth_failure(AuthError::NotOffered(start.mechanisms.into_owned())));
         };
         *auth = chosen.clone();
+        self.role.brand = Brand::of(start.server_properties.view());
         self.peer_properties = start.server_properties.into_owned();
         self.stage = Stage::Login;
         let password = config.password.expose();

@@ -4,6 +4,8 @@ use alloc::borrow::Cow;
 use alloc::boxed::Box;
 
 use super::fingerprint::{Fingerprint, Fingerprinter};
+use super::pipeline::Pipeline;
+use super::replies;
 use super::returns::Returns;
 use super::{Client, ClientRole, Confirmation, Delivery, Event, Outcome, Returned};
 use crate::connection::channels::Channel;
@@ -20,6 +22,7 @@ use crate::{
 /// What only a client keeps for a channel.
 #[derive(Default)]
 pub(crate) struct ChannelState {
+    pub(super) pipeline: Pipeline,
     pub(super) returns: Returns,
     /// How many `basic.recover` requests await their reply. The server takes back whatever it
     /// delivers before that reply.
@@ -108,18 +111,9 @@ impl Rules for ClientRole {
                 Event::Unblocked
             }
             method => {
-                let request = channel.ledger.reply(&method)?;
-                match request.kind {
-                    MethodKind::ChannelOpen => channel.follows_another = false,
-                    MethodKind::BasicRecover => channel.own.recovering -= 1,
-                    MethodKind::ConfirmSelect => channel.own.returns.strays_possible = false,
-                    _ => {}
-                }
+                let event = replies::on_reply(channel, method, &mut client.events)?;
                 client.release(number);
-                match method {
-                    Method::ChannelOpenOk(_) => Event::ChannelOpened(id),
-                    method => Event::Reply { request, method },
-                }
+                return Ok(event);
             }
         }))
     }
@@ -239,11 +233,7 @@ impl Rules for ClientRole {
         let unknown = Outcome::Unknown(error.clone());
         // This cannot fail: tag zero with `multiple` is valid whatever is outstanding.
         let _ = confirm(channel, 0, true, &unknown, events);
-        while let Some(pending) = channel.ledger.requests.pop_front() {
-            if pending.id.kind != MethodKind::ChannelOpen {
-                events.push_back(Event::Failed { request: pending.id, error: error.clone() });
-            }
-        }
+        replies::on_abandoned(channel, error, events);
     }
 
     fn channel_closed(channel: ChannelId, reason: CloseReason) -> Event<'static> {

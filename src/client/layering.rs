@@ -5,6 +5,7 @@
 
 use alloc::boxed::Box;
 
+use super::brand::Brand;
 use super::commands::TAG_BITS;
 use super::{Client, ClientConfig, Event};
 use crate::connection::outbox::SendMode;
@@ -77,7 +78,7 @@ impl Client {
     }
 
     pub(crate) fn is_rabbitmq(&self) -> bool {
-        self.peer_properties().get("product").and_then(|it| it.as_str()) == Some("RabbitMQ")
+        self.role.brand == Brand::RabbitMq
     }
 
     pub(crate) fn is_rabbitmq_3(&self) -> bool {

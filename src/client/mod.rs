@@ -1,5 +1,6 @@
 //! The client role: its configuration, commands and events.
 
+mod brand;
 mod commands;
 mod config;
 mod event;
@@ -8,6 +9,8 @@ mod forwarding;
 mod handshake;
 mod inbound;
 mod layering;
+mod pipeline;
+mod replies;
 mod returns;
 mod sasl;
 
@@ -28,6 +31,7 @@ pub struct ClientRole {
     /// done.
     handshake: Option<Box<handshake::Handshake>>,
     blocked: Option<Text<'static>>,
+    brand: brand::Brand,
 }
 
 impl core::fmt::Debug for ClientRole {

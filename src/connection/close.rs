@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use super::send_queue::Turn;
+use super::send_queue::After;
 use super::{Connection, Role};
 use crate::method::{ChannelCloseOk, ConnectionCloseOk};
 use crate::wire::codec::Encode;
@@ -216,17 +216,19 @@ impl<R: Role> Connection<R> {
             let channel = self.channels.usable(id)?;
             let close = reason.to_method(id.number());
             let size = close.measure().map_err(Error::local)?;
-            channel.send_queue.send(&mut self.outbox, Turn::Request, &close, size);
+            // Nothing is read after a close, so it waits for the replies that are due.
+            let after = After(channel.ledger.requests.end());
+            channel.send_queue.send(&mut self.outbox, after, &close, size);
             channel.phase = Phase::Draining(reason);
             self.close_channel_if_drained(id.number());
         }
         Ok(())
     }
 
-    /// Lets the channel's next request go, now that the one in flight has its reply.
+    /// Lets the commands go that have waited for the channel's latest reply.
     pub(crate) fn release(&mut self, number: u16) {
         if let Some(channel) = self.channels.by_number(number) {
-            channel.send_queue.release(&mut self.outbox);
+            channel.send_queue.release(&mut self.outbox, channel.ledger.requests.answered());
             self.close_channel_if_drained(number);
             self.close_if_drained();
         }

@@ -106,7 +106,11 @@ impl Ledger {
             self.first_select.get_or_insert(id);
         }
         if expects_reply {
-            self.requests.push_back(Pending { id, details: Details::of(method) });
+            self.requests.push_back(Pending {
+                id,
+                details: Details::of(method),
+                early_reply: None,
+            });
         }
         Ok(id)
     }
@@ -185,7 +189,7 @@ impl Ledger {
 
     /// Enters a get-ok, and tells whether its message needs an ack.
     pub(crate) fn fetch(&mut self, tag: u64, limits: &Limits) -> Result<(RequestId, bool), Fault> {
-        let Pending { id, details } = self.awaiting(MethodKind::BasicGetOk)?;
+        let Pending { id, details, .. } = self.awaiting(MethodKind::BasicGetOk)?;
         let id = *id;
         let needs_ack = matches!(details, Details::Get { no_ack: false });
         self.deliver(tag, needs_ack, limits)?;

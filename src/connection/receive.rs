@@ -281,7 +281,7 @@ impl<R: Role> Connection<R> {
         Ok(Some(event))
     }
 
-    /// A get-ok is a reply too, so the channel's next request may go.
+    /// A get-ok is a reply too, which commands may have waited for.
     #[inline]
     fn after_message(&mut self, channel: u16, envelope: Envelope) {
         if R::SIDE == Side::Client && matches!(envelope, Envelope::GetOk { .. }) {

@@ -1,3 +1,4 @@
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
@@ -9,6 +10,8 @@ use crate::wire::{Method, MethodKind, Text};
 pub(crate) struct Pending {
     pub(crate) id: RequestId,
     pub(crate) details: Details,
+    /// For a client, the reply if that has overtaken an earlier request's.
+    pub(crate) early_reply: Option<Box<Method<'static>>>,
 }
 
 /// What the reply to a request repeats or depends on.
@@ -89,7 +92,7 @@ impl core::ops::Deref for Requests {
 
 impl Requests {
     pub(super) fn push_back(&mut self, pending: Pending) {
-        let place = self.first + self.queue.len() as u64;
+        let place = self.end();
         if let Some((places, tag)) = self.places(&pending.details) {
             places.insert(tag.to_vec(), place);
         }
@@ -109,6 +112,33 @@ impl Requests {
         self.unnamed_consumes -= usize::from(pending.details.is_unnamed_consume());
         self.first += 1;
         Some(pending)
+    }
+
+    /// How many requests the channel has had answered.
+    pub(crate) fn answered(&self) -> u64 {
+        self.first
+    }
+
+    /// How many requests the channel has had.
+    pub(crate) fn end(&self) -> u64 {
+        self.first + self.queue.len() as u64
+    }
+
+    /// How many it had had after the newest unanswered consume or cancel with this tag, or else 0.
+    pub(crate) fn end_of_tag(&self, tag: &[u8]) -> u64 {
+        let newest = self.consumes.get(tag).max(self.cancels.get(tag));
+        newest.filter(|_| !tag.is_empty()).map_or(0, |place| place + 1)
+    }
+
+    pub(crate) fn keep_reply(&mut self, index: usize, reply: Method<'static>) {
+        if let Some(pending) = self.queue.get_mut(index) {
+            pending.early_reply = Some(reply.into());
+        }
+    }
+
+    /// The oldest request's reply, if that came early.
+    pub(crate) fn take_kept_reply(&mut self) -> Option<Method<'static>> {
+        Some(*self.queue.front_mut()?.early_reply.take()?)
     }
 
     /// The index that a consume or a cancel belongs in, and its key there.

@@ -1,7 +1,7 @@
 //! The order in which one channel's commands go out.
 //!
-//! RabbitMQ answers pipelined requests out of order, and 3.10 can close the connection over them. So
-//! a client has one request in flight on a channel; the next one waits here, and all behind it.
+//! Commands go out at once, but for the few that a client must hold until some earlier request is
+//! answered. Such a one waits here, and all behind it.
 //!
 //! Nothing may come between the frames of a message either, so whatever follows a body that is being
 //! sent in pieces waits here for the last of them.
@@ -15,21 +15,18 @@ use crate::wire::Method;
 use crate::wire::codec::Encode;
 use crate::{Content, Error, Fault, Output};
 
-/// What a command waits for, and what it makes others wait for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Turn {
-    /// It may follow a request in flight: a publish, a settlement, anything from a server.
-    Any,
-    /// It waits for the request in flight, and gets no reply itself.
-    NoWait,
-    /// It waits for the request in flight, and then is that request.
-    Request,
+/// How many of its channel's requests must have their replies before a command goes out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct After(pub(crate) u64);
+
+impl After {
+    pub(crate) const NOTHING: Self = Self(0);
 }
 
-/// A request or the end of a streamed body, and the commands after it up to the next of these.
+/// Commands that wait together, for a reply or for the end of a streamed body.
 struct Held {
     serial: u64,
-    turn: Turn,
+    after: After,
     frames: Output,
     messages: u64,
 }
@@ -58,7 +55,7 @@ enum Streaming {
 
 pub(crate) struct SendQueue {
     channel: u16,
-    in_flight: bool,
+    answered: After,
     held: VecDeque<Held>,
     held_messages: u64,
     last_ack: Option<LastAck>,
@@ -69,7 +66,7 @@ impl SendQueue {
     pub(super) fn new(channel: u16) -> Self {
         Self {
             channel,
-            in_flight: false,
+            answered: After::NOTHING,
             held: VecDeque::new(),
             held_messages: 0,
             last_ack: None,
@@ -88,12 +85,12 @@ impl SendQueue {
     pub(crate) fn send(
         &mut self,
         outbox: &mut Outbox,
-        turn: Turn,
+        after: After,
         method: &Method<'_>,
         size: usize,
     ) {
         let channel = self.channel;
-        self.write(outbox, turn, |output| output.write_method(channel, method, size));
+        self.write(outbox, after, |output| output.write_method(channel, method, size));
     }
 
     /// Writes one of the core's own answers as soon as it can go, since the peer is waiting for it.
@@ -133,7 +130,7 @@ impl SendQueue {
         let channel = self.channel;
         self.write(
             outbox,
-            Turn::Any,
+            After::NOTHING,
             #[inline(always)]
             |output| measured.write(channel, method, content, output),
         );
@@ -143,7 +140,7 @@ impl SendQueue {
         }
         if measured.streamed > 0 {
             self.streaming = Streaming::Open { missing: measured.streamed, barrier: outbox.holds };
-            self.hold(outbox, Turn::Any);
+            self.hold(outbox, After::NOTHING);
         }
     }
 
@@ -225,7 +222,7 @@ impl SendQueue {
             }
         }
         let (channel, size) = (self.channel, ack.measure().unwrap_or_default());
-        self.write(outbox, Turn::Any, |output| output.write_method(channel, &ack, size));
+        self.write(outbox, After::NOTHING, |output| output.write_method(channel, &ack, size));
         if self.held.is_empty() {
             let end = outbox.output.end();
             self.last_ack = Some(LastAck { epoch: outbox.epoch, end, tag: ack.delivery_tag });
@@ -233,14 +230,10 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn write(&mut self, outbox: &mut Outbox, turn: Turn, write: impl FnOnce(&mut Output)) {
+    fn write(&mut self, outbox: &mut Outbox, after: After, write: impl FnOnce(&mut Output)) {
         self.last_ack = None;
-        if turn != Turn::Any {
-            match self.held.back_mut() {
-                None if !self.in_flight => self.in_flight = turn == Turn::Request,
-                Some(held) if held.turn == Turn::NoWait => held.turn = turn,
-                _ => self.hold(outbox, turn),
-            }
+        if after != After::NOTHING {
+            self.hold_until(outbox, after);
         }
         self.write_before(self.held.len(), outbox, write);
     }
@@ -259,28 +252,35 @@ impl SendQueue {
         }
     }
 
-    fn hold(&mut self, outbox: &mut Outbox, turn: Turn) {
-        let serial = outbox.holds;
-        outbox.holds += 1;
-        self.held.push_back(Held { serial, turn, frames: Output::default(), messages: 0 });
+    /// Has all later commands wait.
+    pub(crate) fn hold_until(&mut self, outbox: &mut Outbox, after: After) {
+        if after > self.answered && self.held.back().is_none_or(|held| held.after < after) {
+            self.hold(outbox, after);
+        }
     }
 
-    /// The request in flight has its reply, so the next may go.
-    pub(super) fn release(&mut self, outbox: &mut Outbox) {
-        self.in_flight = false;
+    fn hold(&mut self, outbox: &mut Outbox, after: After) {
+        let serial = outbox.holds;
+        outbox.holds += 1;
+        self.held.push_back(Held { serial, after, frames: Output::default(), messages: 0 });
+    }
+
+    /// Sends what has waited for no more replies than these.
+    pub(super) fn release(&mut self, outbox: &mut Outbox, answered: u64) {
+        self.answered = After(answered);
         self.send_held(outbox);
     }
 
     /// Sends the groups that have nothing left to wait for.
     pub(super) fn send_held(&mut self, outbox: &mut Outbox) {
         while !self.holds_for_body()
-            && let Some(mut held) =
-                self.held.pop_front_if(|held| held.turn == Turn::Any || !self.in_flight)
+            && let Some(mut held) = self.held.pop_front_if(|held| held.after <= self.answered)
         {
-            self.in_flight |= held.turn == Turn::Request;
             self.held_messages -= held.messages;
             outbox.held -= held.frames.len();
-            outbox.output.append(&mut held.frames);
+            if !held.frames.is_empty() {
+                outbox.output.append(&mut held.frames);
+            }
         }
     }
 

@@ -218,7 +218,7 @@ impl RecoveringClient {
             return true;
         };
         let is_applications = asked.is_some();
-        if matches!(error, Error::ChannelClosed(_)) {
+        if matches!(error, Error::ChannelClosed(_) | Error::NotCarriedOut(_)) {
             while record.pending.pop_front_if(|pending| pending.id.is_none()).is_some() {}
         } else {
             match asked {

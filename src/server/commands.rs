@@ -8,7 +8,7 @@ use crate::connection::command::Relayed;
 use crate::connection::ledger::{self, Entry};
 use crate::connection::outbox::SendMode;
 use crate::connection::requests::{Details, Pending};
-use crate::connection::send_queue::Turn;
+use crate::connection::send_queue::After;
 use crate::method::*;
 use crate::wire::codec::Encode;
 use crate::{
@@ -330,7 +330,7 @@ impl Server {
             }
         }
         if is_wanted {
-            channel.send_queue.send(outbox, Turn::Any, &method, size);
+            channel.send_queue.send(outbox, After::NOTHING, &method, size);
         }
         Ok(())
     }

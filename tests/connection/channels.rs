@@ -70,8 +70,8 @@ fn a_channel_takes_commands_before_it_is_open() {
     let channel = client.open_channel().unwrap();
     client.request(channel, qos()).unwrap();
     client.close_channel(channel).unwrap();
-    assert_eq!(client.said(), "channel.open");
-    assert_eq!(client.hear(2, ChannelOpenOk {}).said(), "basic.qos");
+    assert_eq!(client.said(), "channel.open, basic.qos");
+    assert_eq!(client.hear(2, ChannelOpenOk {}).said(), "");
     assert_eq!(client.hear(2, BasicQosOk {}).said(), "channel.close 200");
 }
 

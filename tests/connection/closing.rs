@@ -96,10 +96,9 @@ fn everything_accepted_is_sent_before_the_close() {
 #[test]
 fn a_close_goes_out_when_the_channel_that_held_it_back_dies() {
     let (mut client, channel) = client();
-    client.request(channel, qos()).unwrap();
-    client.request(channel, qos()).unwrap();
+    client.hold_back(channel);
     client.close(T0);
-    assert_eq!(client.said(), "basic.qos");
+    assert_eq!(client.said(), "basic.consume");
     assert_eq!(client.hear(1, channel_close(406)).said(), "channel.close-ok, connection.close 200");
 }
 

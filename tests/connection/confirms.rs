@@ -269,8 +269,7 @@ fn a_server_that_nacks_all_spares_publishes_still_on_their_way() {
 #[test]
 fn an_ack_of_all_does_not_cover_a_publish_that_is_still_held_back() {
     let (mut client, channel) = in_flight(&["sent"]);
-    client.request(channel, qos()).unwrap();
-    client.request(channel, qos()).unwrap();
+    client.hold_back(channel);
     publish_mandatory(&mut client, channel, &["held"]);
     assert_eq!(client.forget().hear(1, ack(0, true)).outcomes(), [(1, Acked)]);
 }

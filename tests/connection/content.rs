@@ -199,8 +199,7 @@ fn taken_output_keeps_its_order_and_counts_until_it_is_written() {
 fn held_messages_join_output_that_is_partly_written() {
     let (mut pair, channel, _) = small_frames();
     let (other, _) = pair.channel();
-    pair.client.request(channel, qos()).unwrap();
-    pair.client.request(channel, qos()).unwrap();
+    pair.client.hold_back(channel);
     let held = publish_mixture(&mut pair.client, channel);
     let id = pair.exchange().server.asked();
 

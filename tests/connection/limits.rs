@@ -102,8 +102,7 @@ fn full_output_refuses_messages_but_not_acks_or_a_close() {
 #[test]
 fn held_messages_count_as_output() {
     let (mut client, channel) = limited_client(Limits::new().max_output(100));
-    client.request(channel, qos()).unwrap();
-    client.request(channel, qos()).unwrap();
+    client.hold_back(channel);
     client.publish(channel, &to_queue(), pattern(100)).unwrap();
     let refused = client.forget().publish(channel, &to_queue(), "m");
     assert_eq!(refused, Err(Error::Full(Limit::Output)));

@@ -13,6 +13,7 @@ mod limits;
 mod mistakes;
 mod models;
 mod negotiation;
+mod pipelining;
 mod properties;
 mod proxy;
 mod requests;

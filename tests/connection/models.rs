@@ -57,21 +57,23 @@ fn each_reply_reaches_the_request_that_it_answers_and_a_refusal_fails_the_rest()
     fn property(steps: Vec<(u8, u8)>) {
         let mut pair = Pair::open(&ClientConfig::new(), &ServerConfig::new());
         let mut channels = [(); 3].map(|()| (pair.channel().0, VecDeque::new()));
-        let mut at_server = BTreeMap::new();
+        let mut at_server = BTreeMap::<_, VecDeque<_>>::new();
         for (step, (action, choice)) in steps.into_iter().enumerate() {
             let (channel, asked) = &mut channels[usize::from(choice % 3)];
             let mut meant = Vec::new();
-            match (action % 8, at_server.remove(&channel.number())) {
+            let waiting = at_server.entry(channel.number()).or_default();
+            match (action % 8, waiting.front().copied()) {
                 (0..3, Some(request)) => {
+                    waiting.pop_front();
                     pair.server.accept(request).unwrap();
                     meant.extend(asked.pop_front().map(|(id, name)| (id, Some(name))));
                 }
                 (3, Some(request)) => {
                     pair.server.refuse(request, ReplyCode::NOT_FOUND, "no", T0).unwrap();
+                    waiting.clear();
                     meant.extend(asked.drain(..).map(|(id, _)| (id, None)));
                 }
-                (_, unanswered) => {
-                    at_server.extend(unanswered.map(|request| (channel.number(), request)));
+                _ => {
                     let name = step.to_string();
                     let id = pair.client.request(*channel, QueueDeclare::new(&name)).unwrap();
                     asked.push_back((id, name));
@@ -79,7 +81,7 @@ fn each_reply_reaches_the_request_that_it_answers_and_a_refusal_fails_the_rest()
             }
             for event in pair.exchange().server.events() {
                 if let ServerEvent::Request { id, .. } = event {
-                    assert_eq!(at_server.insert(id.channel().number(), id), None, "two in flight");
+                    at_server.entry(id.channel().number()).or_default().push_back(id);
                 }
             }
             let mut answered = Vec::new();
@@ -93,7 +95,7 @@ fn each_reply_reaches_the_request_that_it_answers_and_a_refusal_fails_the_rest()
                 }
             }
             assert_eq!(answered, meant);
-            assert_eq!(at_server.contains_key(&channel.number()), !asked.is_empty());
+            assert_eq!(at_server.get(&channel.number()).map_or(0, VecDeque::len), asked.len());
         }
     }
     check(property as fn(_));

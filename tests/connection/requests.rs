@@ -5,10 +5,8 @@ use crate::support::*;
 #[test]
 fn every_request_reaches_the_application_and_its_reply_the_caller() {
     let (mut pair, channel, _) = pair();
-    let methods = plain_requests();
-    let ids: Vec<_> =
-        methods.iter().map(|m| pair.client.request(channel, m.clone()).unwrap()).collect();
-    for (sent, sent_id) in methods.into_iter().zip(ids) {
+    for sent in plain_requests() {
+        let sent_id = pair.client.request(channel, sent.clone()).unwrap();
         let event = pair.exchange().server.event();
         let id = must_match!(event, ServerEvent::Request { id, method } if method == sent => id);
         pair.server.accept(id).unwrap();
@@ -41,30 +39,6 @@ fn a_refused_no_wait_request_fails_the_next_one() {
 }
 
 #[test]
-fn one_request_is_in_flight_and_the_order_of_commands_is_kept() {
-    let (mut client, channel) = client();
-    let publish = |client: &mut Client| client.publish(channel, &to_queue(), "m").unwrap();
-    client.request(channel, qos()).unwrap();
-    publish(&mut client);
-    client.send(channel, QueuePurge::new("q").no_wait(true)).unwrap();
-    publish(&mut client);
-    client.request(channel, QueueBind::default()).unwrap();
-    publish(&mut client);
-    client.request(channel, QueueUnbind::default()).unwrap();
-    client.send(channel, QueueDelete::new("q").no_wait(true)).unwrap();
-
-    assert_eq!(client.said(), "basic.qos, basic.publish");
-    assert_eq!(
-        client.hear(1, BasicQosOk {}).said(),
-        "queue.purge, basic.publish, queue.bind, basic.publish"
-    );
-    assert_eq!(client.hear(1, QueueBindOk {}).said(), "queue.unbind");
-    assert_eq!(client.hear(1, QueueUnbindOk {}).said(), "queue.delete");
-    client.request(channel, qos()).unwrap();
-    assert_eq!((client.said().as_str(), client.buffered()), ("basic.qos", 0));
-}
-
-#[test]
 fn channels_do_not_wait_for_each_other() {
     let (mut pair, first, _) = pair();
     let (second, _) = pair.channel();
@@ -77,21 +51,21 @@ fn channels_do_not_wait_for_each_other() {
 #[test]
 fn a_get_ends_in_a_message_or_in_get_empty() {
     let (mut pair, channel, _) = pair();
-    let gets = [false, true, false]
-        .map(|no_ack| pair.client.request(channel, BasicGet::new("q").no_ack(no_ack)).unwrap());
     for (number, needs_ack) in [(1, true), (2, false)] {
+        let get = pair.client.request(channel, BasicGet::new("q").no_ack(!needs_ack)).unwrap();
         let id = pair.exchange().server.asked();
         let found = BasicGetOk::default().routing_key("q").redelivered(true).message_count(4);
         assert_eq!(pair.server.reply_with_message(id, found, "m").unwrap().number, number);
         let (request, delivery) = must_match!(pair.exchange().client.event(),
             ClientEvent::Fetched { request, delivery, message_count: 4 } => (request, delivery));
-        assert_eq!(request, gets[number as usize - 1]);
+        assert_eq!(request, get);
         assert_eq!((delivery.tag.number, delivery.needs_ack), (number, needs_ack));
         assert!(delivery.redelivered && delivery.consumer_tag().is_empty());
     }
-    let id = pair.server.asked();
+    let request = pair.client.request(channel, BasicGet::new("q")).unwrap();
+    let id = pair.exchange().server.asked();
     pair.server.accept(id).unwrap();
-    let empty = ClientEvent::Reply { request: gets[2], method: BasicGetEmpty {}.into() };
+    let empty = ClientEvent::Reply { request, method: BasicGetEmpty {}.into() };
     assert_eq!(pair.exchange().client.event(), empty);
 }
 
@@ -148,17 +122,17 @@ fn a_reply_to_another_request_is_a_violation() {
 }
 
 #[test]
-fn updates_of_the_secret_take_turns_and_a_refusal_closes_the_connection() {
+fn an_update_of_the_secret_is_answered_and_a_refusal_closes_the_connection() {
     let (mut pair, ..) = pair();
     let first = pair.client.update_secret("one", "expiry").unwrap();
-    pair.client.update_secret("two", "expiry").unwrap();
     let id = must_match!(pair.exchange().server.event(),
         ServerEvent::Request { id, method: Method::ConnectionUpdateSecret(update) }
         if update.new_secret.expose() == b"one" => id);
     pair.server.accept(id).unwrap();
     must_match!(pair.exchange().client.event(), ClientEvent::Reply { request, .. } if request == first);
 
-    let id = pair.server.asked();
+    pair.client.update_secret("two", "expiry").unwrap();
+    let id = pair.exchange().server.asked();
     pair.server.refuse(id, ReplyCode::ACCESS_REFUSED, "bad token", T0).unwrap();
     assert_eq!(connection_closed(pair.exchange().client.handle_eof()), 403);
 }

@@ -110,12 +110,13 @@ fn an_ack_is_not_folded_into_output_that_was_taken() {
 #[test]
 fn acks_keep_their_place_behind_a_held_request() {
     let (Pair { mut client, .. }, channel, _, [a, b]) = delivered();
-    client.request(channel, qos()).unwrap();
+    client.request(channel, cancel("other")).unwrap();
     client.ack(a).unwrap();
     client.request(channel, TxSelect {}).unwrap();
     client.ack(b).unwrap();
-    assert_eq!(client.methods(), [qos().into(), ack(1, false)]);
-    assert_eq!(client.hear(1, BasicQosOk {}).methods(), [TxSelect {}.into(), ack(2, false)]);
+    assert_eq!(client.methods(), [cancel("other").into(), ack(1, false)]);
+    let reply = BasicCancelOk { consumer_tag: "other".into() };
+    assert_eq!(client.hear(1, reply).methods(), [TxSelect {}.into(), ack(2, false)]);
 }
 
 #[test]

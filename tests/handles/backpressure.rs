@@ -155,9 +155,8 @@ fn flush_waits_for_a_publish_that_is_queued_behind_a_request() {
     paused(async || {
         let (connection, channel, mut peer) = open(options()).await;
         let other = peer.serving(connection.open_channel()).await.unwrap();
-        for queue in ["sent", "held back"] {
-            assert!(waits(&mut pin!(channel.declare_queue(queue))).await);
-        }
+        // The cancel of a dropped consume waits for that consume's reply.
+        assert!(waits(&mut Box::pin(channel.consume("q"))).await);
         channel.publish("", "q", "held back too").await.unwrap();
         let mut flush = pin!(connection.flush());
         assert!(waits(&mut flush).await);

@@ -92,21 +92,19 @@ fn abandoning_the_body_answers_the_servers_close_at_once() {
 #[test]
 fn a_servers_close_is_answered_if_the_body_has_not_begun_to_go_out() {
     let (mut client, channel) = client();
-    client.request(channel, qos()).unwrap();
-    client.request(channel, qos()).unwrap();
+    client.hold_back(channel);
     client.begin_publish(channel, &to_queue(), none(), 200).unwrap();
-    assert_eq!(client.hear(1, channel_close(404)).said(), "basic.qos, channel.close-ok");
+    assert_eq!(client.hear(1, channel_close(404)).said(), "basic.consume, channel.close-ok");
 }
 
 #[test]
 fn a_close_is_not_held_up_by_a_dropped_body_that_never_began_to_go_out() {
     let (mut client, channel) = client();
-    client.request(channel, qos()).unwrap();
-    client.request(channel, qos()).unwrap();
+    client.hold_back(channel);
     client.begin_publish(channel, &to_queue(), none(), 200).unwrap();
     client.close(T0);
     let said = client.hear(1, channel_close(404)).said();
-    assert_eq!(said, "basic.qos, channel.close-ok, connection.close 200");
+    assert_eq!(said, "basic.consume, channel.close-ok, connection.close 200");
 }
 
 #[test]

@@ -78,8 +78,7 @@ fn acks_requests_and_the_cores_answers_wait_for_the_last_piece() {
     assert_eq!(outline(&client.written()), "basic.ack, basic.publish, header, 1");
 
     client.send_body(channel, b"b").unwrap();
-    assert_eq!(outline(&client.written()), "1, basic.ack, channel.flow-ok, basic.qos");
-    assert_eq!(client.hear(1, BasicQosOk {}).said(), "queue.purge");
+    assert_eq!(outline(&client.written()), "1, basic.ack, basic.qos, queue.purge, channel.flow-ok");
     assert_eq!(client.buffered(), 0);
 }
 

@@ -126,6 +126,12 @@ impl ClientEnd {
         Self { core: Client::new(config, T0).unwrap(), now: T0, unseen: Vec::new() }
     }
 
+    /// Has all later commands on the channel wait for a `basic.consume-ok`.
+    pub fn hold_back(&mut self, channel: ChannelId) {
+        self.request(channel, consume("held")).unwrap();
+        self.request(channel, cancel("held")).unwrap();
+    }
+
     /// Makes a request and has the scripted server give `reply`.
     #[track_caller]
     pub fn call<'m>(
