@@ -157,6 +157,11 @@ impl Error {
         }
     }
 
+    /// Whether a close caused it that names this method.
+    pub(crate) fn is_over(&self, kind: MethodKind) -> bool {
+        self.close_reason().is_some_and(|reason| reason.method == Some(kind.id()))
+    }
+
     /// The error for a rule that the caller, not the peer, was about to break.
     #[cold]
     pub(crate) fn local(fault: impl Into<Fault>) -> Self {
@@ -395,7 +400,7 @@ pub enum Fault {
     #[error("no such request awaits an answer")]
     NothingToAnswer,
     /// The client left the queue's name to the server, so the reply must give one; and a recovering
-    /// client cannot do that without a reply.
+    /// client cannot do that without a reply. A [`Topology`](crate::Topology) gives none.
     #[error("a queue that the server names needs a reply that gives the name")]
     QueueNameRequired,
     /// An earlier request on the channel must be answered first.

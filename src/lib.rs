@@ -80,6 +80,7 @@ pub mod session;
 mod settings;
 mod sorted_map;
 mod time;
+mod topology;
 mod uri;
 pub mod wire;
 
@@ -93,6 +94,7 @@ pub use connection::{
 pub use error::{Error, Fault, Stage, TransportError};
 pub use server::{Server, ServerConfig};
 pub use time::Instant;
+pub use topology::Topology;
 pub use uri::{TlsParameters, Uri, UriError};
 pub use wire::{
     Array, Decimal, ExchangeKind, Method, MethodKind, Overflow, Properties, PropertiesRef,

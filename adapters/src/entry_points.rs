@@ -10,6 +10,17 @@ macro_rules! entry_points {
             connection.opened().await.map(|()| connection)
         }
 
+        /// Gives a connection at once, for a service that may start before its broker. It connects in the
+        /// background for as long as that takes, and each attempt is an [event](crate::Connection::events).
+        ///
+        /// Calls wait up to the call timeout, and go out with the end of the handshake. This fails only if
+        /// the options are malformed.
+        pub fn connect_lazy(options: impl $crate::IntoOptions) -> $crate::Result<$crate::Connection> {
+            let (connection, driver) = $crate::Connection::dial($runtime, options.into_options()?.lazy())?;
+            spawn(driver);
+            Ok(connection)
+        }
+
         /// Like [`connect`], over a stream of the caller's own. An `amqps` URI puts TLS on top of it.
         ///
         /// Cancel-safe.

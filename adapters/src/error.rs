@@ -3,6 +3,7 @@ use std::io;
 use std::sync::Arc;
 
 use amqp_sansio::client::Returned;
+use amqp_sansio::recovery::Entity;
 use amqp_sansio::{CloseReason, Fault, ReplyCode, Text, UriError, session};
 
 /// A result whose error is an [`Error`].
@@ -51,6 +52,16 @@ pub enum Error {
     Protocol(amqp_sansio::Error),
     /// The deadline passed while waiting for this. A request may yet take effect.
     Timeout(&'static str),
+    /// The deadline passed before the first connection had opened. This is why an attempt failed.
+    NotConnected(Box<Error>),
+    /// One entity of a topology is malformed, or the broker has refused it. Those before it are
+    /// declared, unless it is malformed, and those after it are not.
+    NotDeclared {
+        /// Which.
+        entity: Box<Entity>,
+        /// Why.
+        cause: Box<Error>,
+    },
     /// The deadline passed while the broker was blocking publishers, for this reason.
     Blocked(Arc<Text<'static>>),
     /// What the call waits for lies behind more unread deliveries than may be held.
@@ -90,9 +101,10 @@ impl Error {
             Self::ChannelClosed(reason)
             | Self::NotCarriedOut(reason)
             | Self::ConnectionClosed(reason) => Some(reason),
-            Self::Unconfirmed(cause) | Self::PublishesFailed { first: cause, .. } => {
-                cause.close_reason()
-            }
+            Self::Unconfirmed(cause)
+            | Self::NotConnected(cause)
+            | Self::NotDeclared { cause, .. }
+            | Self::PublishesFailed { first: cause, .. } => cause.close_reason(),
             _ => None,
         }
     }
@@ -110,7 +122,7 @@ impl Error {
     /// Whether a deadline passed: a call's, a connect's, a close's, or that of the peer's heartbeats.
     pub fn is_timeout(&self) -> bool {
         match self {
-            Self::Timeout(_) | Self::Blocked(_) => true,
+            Self::Timeout(_) | Self::NotConnected(_) | Self::Blocked(_) => true,
             Self::Connect { cause, .. } | Self::Io(cause) => {
                 cause.kind() == io::ErrorKind::TimedOut
             }
@@ -149,6 +161,7 @@ impl Error {
             | Self::TransactionAborted
             | Self::Io(_)
             | Self::Timeout(_)
+            | Self::NotConnected(_)
             | Self::Blocked(_)
             | Self::Backlog
             | Self::Nacked
@@ -179,6 +192,10 @@ impl fmt::Display for Error {
             Self::Misuse(fault) => fault.fmt(f),
             Self::Protocol(error) => error.fmt(f),
             Self::Timeout(what) => session::Error::Timeout(what).fmt(f),
+            Self::NotConnected(cause) => {
+                write!(f, "timed out waiting for the connection to open: {cause}")
+            }
+            Self::NotDeclared { entity, cause } => write!(f, "cannot declare {entity}: {cause}"),
             Self::Blocked(reason) => session::Error::Blocked(Text::clone(reason).into()).fmt(f),
             Self::Backlog => session::Error::Backlog.fmt(f),
             Self::Nacked => session::Error::Nacked.fmt(f),
@@ -202,7 +219,10 @@ impl std::error::Error for Error {
         match self {
             Self::Connect { cause, .. } | Self::Io(cause) => Some(&**cause),
             Self::Credentials(cause) => Some(&**cause),
-            Self::Unconfirmed(cause) | Self::PublishesFailed { first: cause, .. } => Some(&**cause),
+            Self::Unconfirmed(cause)
+            | Self::NotConnected(cause)
+            | Self::NotDeclared { cause, .. }
+            | Self::PublishesFailed { first: cause, .. } => Some(&**cause),
             Self::EndpointsFailed(causes) => causes.last().map(|(_, cause)| cause as _),
             Self::Uri(error) => error.source(),
             Self::Misuse(fault) => fault.source(),
@@ -249,6 +269,10 @@ impl From<session::Error> for Error {
                 causes.into_iter().map(|(name, cause)| (name.into(), cause.into())).collect(),
             ),
             session::Error::Timeout(what) => Self::Timeout(what),
+            session::Error::NotConnected(cause) => Self::NotConnected(Self::from(cause).into()),
+            session::Error::NotDeclared { entity, cause } => {
+                Self::NotDeclared { entity, cause: Self::from(cause).into() }
+            }
             session::Error::Blocked(reason) => Self::Blocked(reason.into()),
             session::Error::Backlog => Self::Backlog,
             session::Error::Nacked => Self::Nacked,

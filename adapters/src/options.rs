@@ -63,6 +63,13 @@ impl Options {
         self
     }
 
+    /// The options of a lazy connect.
+    #[cfg(any(feature = "tokio", feature = "smol", feature = "async-std", feature = "blocking"))]
+    pub(crate) fn lazy(mut self) -> Self {
+        self.config.recovery = self.config.recovery.lazy();
+        self
+    }
+
     /// Has calls fail with [`Error::Recovering`](crate::Error::Recovering) during an outage, rather
     /// than wait up to their deadline.
     #[must_use]

@@ -54,7 +54,7 @@ impl Client {
             unanswered: None,
         }));
         let setup = Setup { tuning, limits, handshake_timeout, close_timeout };
-        let role = ClientRole { handshake, blocked: None, brand: Brand::Other };
+        let role = ClientRole { handshake, blocked: None, brand: Brand::Other, kept: None };
         let mut client = Self::start(role, setup, now)?;
 
         client.outbox.measure_method(&open(config))?;
@@ -105,6 +105,7 @@ impl Client {
             }
             (Stage::VirtualHost, Method::ConnectionOpenOk(_)) => {
                 self.end_handshake();
+                self.role.kept = None;
                 return Ok(Some(Event::Opened));
             }
             _ => return Err(unexpected),

@@ -236,6 +236,10 @@ impl Rules for ClientRole {
         replies::on_abandoned(channel, error, events);
     }
 
+    fn on_refused(client: &mut Client) {
+        client.on_open_refused();
+    }
+
     fn channel_closed(channel: ChannelId, reason: CloseReason) -> Event<'static> {
         Event::ChannelClosed { channel, reason }
     }

@@ -1,7 +1,8 @@
 //! All that a layer above may use of a client, beyond the public API.
 //!
 //! With these, such a layer can stand between the application and the client, and can carry
-//! channels over from one connection to the next. It uses no field of the client.
+//! channels over from one connection to the next. It uses no field of the client. `early.rs` adds the
+//! commands that go out with the handshake.
 
 use alloc::boxed::Box;
 
@@ -49,6 +50,11 @@ impl Client {
         content: &Content<'_>,
     ) -> Result<Option<PublishId>, Error> {
         self.publish_in(SendMode::WHOLE, channel, method, content)
+    }
+
+    #[inline]
+    pub(crate) fn takes_commands(&self) -> bool {
+        self.is_open() || (self.is_early && self.check_not_closing().is_ok())
     }
 
     /// Fails if the method does not fit a frame, or the output has no room for it.

@@ -3,6 +3,7 @@
 mod brand;
 mod commands;
 mod config;
+mod early;
 mod event;
 mod fingerprint;
 mod forwarding;
@@ -17,6 +18,7 @@ mod sasl;
 use alloc::boxed::Box;
 
 pub use config::ClientConfig;
+pub(crate) use early::Unsent;
 pub use event::{Confirmation, Delivery, Event, Outcome, Returned};
 pub use sasl::{Auth, AuthError, Mechanism};
 
@@ -32,6 +34,7 @@ pub struct ClientRole {
     handshake: Option<Box<handshake::Handshake>>,
     blocked: Option<Text<'static>>,
     brand: brand::Brand,
+    kept: Option<Box<early::Kept>>,
 }
 
 impl core::fmt::Debug for ClientRole {

@@ -44,7 +44,7 @@ pub(crate) struct Channels<S> {
 
 impl<S: Default> Channels<S> {
     /// Channel 0 is always there, to order and track the connection's own requests.
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut channels =
             Self { numbers: Vec::new(), live: 0, next_generation: 0, last_allocated: 0 };
         channels.open(0);
@@ -157,7 +157,7 @@ impl<S: Default> Channels<S> {
         })
     }
 
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = Box<Channel<S>>> {
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Box<Channel<S>>> {
         self.live = 0;
         core::mem::take(&mut self.numbers).into_iter().filter_map(|state| match state {
             NumberState::Live(channel) => Some(channel),

@@ -320,6 +320,9 @@ impl<R: Role> Connection<R> {
 
     pub(super) fn on_close(&mut self, number: u16, theirs: Box<CloseReason>, now: Instant) {
         let is_open = self.stage >= Stage::Open;
+        if !is_open {
+            R::on_refused(self);
+        }
         self.awaits_eof |= R::SIDE == Side::Server && number == 0;
         let Some(phase) = self.phase_of(number) else { return };
         match phase {

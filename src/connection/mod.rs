@@ -65,6 +65,8 @@ pub struct Connection<R: Role> {
     pub(crate) role: R,
     pub(crate) stage: Stage,
     pub(crate) phase: Phase,
+    /// A client takes commands although its `connection.open` is unanswered.
+    pub(crate) is_early: bool,
     /// Why the connection ended, unless it ended well. It is set once.
     failure: Option<Error>,
     /// The client has sent a close, and a server leaves it to hang up first. amqp091-go reports an
@@ -118,6 +120,7 @@ impl<R: Role> Connection<R> {
             role,
             stage: Stage::Greeting,
             phase: Phase::Open,
+            is_early: false,
             failure: None,
             awaits_eof: false,
             tuning: tuning.check().map_err(Error::local)?,
@@ -169,7 +172,11 @@ impl<R: Role> Connection<R> {
     #[inline]
     pub fn check_open(&self) -> Result<(), Error> {
         self.check_not_closing()?;
-        if self.stage == Stage::Open { Ok(()) } else { Err(Error::local(Fault::NotOpenYet)) }
+        if self.stage == Stage::Open || self.is_early {
+            Ok(())
+        } else {
+            Err(Error::local(Fault::NotOpenYet))
+        }
     }
 
     /// Fails unless the channel takes commands, with the error that a command would give.

@@ -10,13 +10,13 @@ use crate::{Content, Error, Fault, Limit, Limits, Output, Side};
 const RESERVE: usize = 4 << 20;
 
 pub(crate) struct Outbox {
-    pub(super) output: Output,
+    pub(crate) output: Output,
     /// Bytes that the caller has taken and not yet reported written.
-    pub(super) taken: usize,
+    pub(crate) taken: usize,
     /// Bytes that wait on their channels for a reply.
-    pub(super) held: usize,
+    pub(crate) held: usize,
     /// How many groups of commands have been held in all.
-    pub(super) holds: u64,
+    pub(crate) holds: u64,
     /// Changes whenever the caller may have seen the output, which then must not be altered.
     pub(super) epoch: u64,
     max_output: usize,

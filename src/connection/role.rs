@@ -113,6 +113,13 @@ pub(crate) trait Rules: HasEvent + Sized + Send + 'static {
     /// Reports what was outstanding on a channel that has ended.
     fn on_abandoned(_: &mut Channel<Self::ChannelState>, _: &Error, _: &mut Events<Self>) {}
 
+    /// The peer's close has come in the handshake.
+    fn on_refused(_: &mut Connection<Self>)
+    where
+        Self: Role,
+    {
+    }
+
     /// The event with which the peer's close waits for the application, if it does.
     fn deferred_close(&self, _: RequestId, _: &CloseReason) -> Option<Self::Event<'static>> {
         None

@@ -1,7 +1,7 @@
 //! The client's commands, with what recovery must note of each.
 
-use super::record::{Asked, Pending, Record, STREAM_OFFSET, is_recorded, queue_name};
-use super::{ChannelSettings, Phase, RecoveringClient};
+use super::record::{Asked, Pending, Record, is_recorded, means_last_queue, queue_name};
+use super::{ChannelSettings, Phase, RecoveringClient, STREAM_OFFSET};
 use crate::client::Delivery;
 use crate::method::*;
 use crate::{
@@ -19,10 +19,13 @@ impl RecoveringClient {
     #[cold]
     fn why_not_open(&self) -> Error {
         // In phase `Up`, the connection has failed and `receive` has yet to report the loss.
-        if self.is_recovering() || (self.phase == Phase::Up && self.policy.enabled) {
+        if self.is_recovering()
+            || (self.phase == Phase::Up && self.policy.enabled && self.has_opened)
+        {
             return Error::Recovering;
         }
         match self.phase {
+            Phase::Up if !self.has_opened => None,
             Phase::Up | Phase::Ending => self.failure.clone().or(self.client.check_open().err()),
             _ => None,
         }
@@ -191,7 +194,9 @@ impl RecoveringClient {
         content: impl Into<Content<'c>>,
     ) -> Result<Option<PublishId>, Error> {
         let content = &content.into();
-        self.check_open()?;
+        if !(self.is_open() && self.restoration.is_done()) {
+            self.check_publish(channel, &method.exchange)?;
+        }
         let Some(record) = self.records.get_mut(channel) else {
             return self.client.publish_ref(channel, method, content);
         };
@@ -253,7 +258,7 @@ impl RecoveringClient {
         let record = self.records.get_mut(channel).ok_or_else(unknown)?;
         let consumer = record.consumers.get_mut(consumer_tag).ok_or_else(unknown)?;
         if arguments.get(STREAM_OFFSET).is_some() {
-            consumer.last_offset = None;
+            (consumer.last_offset, consumer.started) = (None, None);
             consumer.is_stream = true;
             record.has_streams = true;
         }
@@ -271,9 +276,18 @@ impl RecoveringClient {
 
     /// Has a consumer resume after the last offset that was noted.
     pub(crate) fn mark_stream(&mut self, channel: ChannelId, tag: &[u8]) {
-        if let Some(consumer) = self.records.get_mut(channel).and_then(|r| r.consumers.get_mut(tag))
-        {
+        if let Some(consumer) = self.records.consumer_mut(channel, tag) {
             consumer.is_stream = true;
+        }
+    }
+
+    /// Has a consumer that has had no delivery resume from the time of its start.
+    pub(crate) fn mark_idle_stream(&mut self, channel: ChannelId, tag: &[u8]) {
+        if let Some(record) = self.records.get_mut(channel)
+            && let Some(consumer) = record.consumers.get_mut(tag)
+        {
+            consumer.is_idle_stream = true;
+            record.has_streams = true;
         }
     }
 
@@ -327,7 +341,10 @@ impl RecoveringClient {
         // The server does not know which queue a reopened channel declared last, so an empty name
         // is spelt out.
         let is_declare = |earlier: &Method<'_>| earlier.kind() == MethodKind::QueueDeclare;
-        if self.restoration.has_run() && !record.unanswered().any(is_declare) {
+        if self.restoration.has_run()
+            && means_last_queue(&mut method)
+            && !record.unanswered().any(is_declare)
+        {
             record.name_last_queue(&mut method, &self.topology);
         }
         if let Some(name) = queue_name(&mut method)
@@ -373,7 +390,7 @@ impl RecoveringClient {
         if self.policy.enabled && is_recorded(kind) {
             record.pending.push_back(Pending {
                 id: id.expects_reply().then_some(id),
-                asked: Some(Asked { method: method.into_owned(), prefetch }),
+                asked: Some(Asked { method: method.into_owned(), prefetch, at: self.now }),
             });
             record.apply_no_waits(&mut self.topology, self.now);
         }
@@ -386,12 +403,20 @@ impl RecoveringClient {
     /// Sends a request of recovery's own, whose reply the application does not see. `None` means
     /// that the channel or the connection is ending, which an event will tell.
     pub(super) fn ask(&mut self, channel: ChannelId, method: Method<'_>) -> Option<RequestId> {
-        let id = self.client.request(channel, method).ok()?;
+        self.try_ask(channel, method).ok()
+    }
+
+    pub(super) fn try_ask(
+        &mut self,
+        channel: ChannelId,
+        method: Method<'_>,
+    ) -> Result<RequestId, Error> {
+        let id = self.client.request(channel, method)?;
         if let Some(record) = self.records.get_mut(channel) {
             record.last_request = Some(id);
             record.pending.push_back(Pending { id: Some(id), asked: None });
         }
-        Some(id)
+        Ok(id)
     }
 }
 

@@ -36,7 +36,8 @@ pub enum Event<'a> {
         cause: Error,
     },
     /// The connection is lost, for this reason. Until `Recovered`, commands fail with
-    /// [`Error::Recovering`], and all earlier delivery tags are stale for good.
+    /// [`Error::Recovering`], except that a publish is taken as soon as it is safe. All earlier delivery
+    /// tags are stale for good.
     Lost(Error),
     /// A queue that the server named has a new name. Commands may go on using the old one.
     QueueRenamed {
@@ -45,14 +46,34 @@ pub enum Event<'a> {
         /// The name from now on.
         new: Text<'static>,
     },
-    /// Something could not be restored, and is forgotten. The rest goes on.
+    /// The broker refuses to restore something for now. It is tried again while the rest goes on. A
+    /// publish to an exchange that waits fails with [`Error::Recovering`].
+    Waiting {
+        /// What waits.
+        entity: Entity,
+        /// The refusal of it, or of something that it needs.
+        cause: Error,
+    },
+    /// What was waiting is restored.
+    Restored(Entity),
+    /// The broker has refused a consumer although its queue is there, and so closed the channel. It
+    /// has been opened again, and for it alone all is as after a lost connection.
+    ChannelRestarted {
+        /// The channel.
+        channel: ChannelId,
+        /// The refusal.
+        cause: Error,
+    },
+    /// Something is not restored, and is not tried again. Either an exchange or a queue is there but
+    /// the broker refuses its declaration, and it is used as it is; or it has waited for the policy's
+    /// `lock_timeout`, and is forgotten.
     NotRestored {
         /// What could not be restored.
         entity: Entity,
         /// The server's refusal.
         cause: Error,
     },
-    /// Commands work again. A queue that the lost connection still locks may follow later.
+    /// Commands work again. What is `Waiting` follows later.
     Recovered,
     /// No more attempts are made. From now on `receive` gives the last one's error.
     GaveUp,
@@ -72,6 +93,9 @@ impl Event<'_> {
             Self::AttemptFailed { endpoint, cause } => Event::AttemptFailed { endpoint, cause },
             Self::Lost(cause) => Event::Lost(cause),
             Self::QueueRenamed { old, new } => Event::QueueRenamed { old, new },
+            Self::Waiting { entity, cause } => Event::Waiting { entity, cause },
+            Self::Restored(entity) => Event::Restored(entity),
+            Self::ChannelRestarted { channel, cause } => Event::ChannelRestarted { channel, cause },
             Self::NotRestored { entity, cause } => Event::NotRestored { entity, cause },
             Self::Recovered => Event::Recovered,
             Self::GaveUp => Event::GaveUp,
@@ -97,7 +121,7 @@ pub enum Entity {
         /// Its key.
         routing_key: Text<'static>,
     },
-    /// A consumer, which has now ended.
+    /// A consumer.
     Consumer {
         /// Its channel.
         channel: ChannelId,

@@ -3,8 +3,9 @@
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
-use super::record::{Asked, Consumer, Pending, holds_unanswered};
-use super::restore::RestoreStep;
+use super::consumer::Consumer;
+use super::record::{Asked, Pending, holds_unanswered};
+use super::restore::Item;
 use super::{ChannelSettings, Event, Phase, RecoveringClient};
 use crate::client::{self, Confirmation, Outcome};
 use crate::method::*;
@@ -61,11 +62,12 @@ impl RecoveringClient {
         }
     }
 
+    /// It also holds for a channel of recovery's own, whose deliveries the application must not see.
     #[inline]
     fn watches_offsets(&self, channel: ChannelId) -> bool {
         self.records
             .get(channel)
-            .is_some_and(|record| record.has_streams || !record.pending.is_empty())
+            .is_none_or(|record| record.has_streams || !record.pending.is_empty())
     }
 
     /// Handles one result of the client's `receive`, and gives what recovery's own `receive` is to
@@ -92,6 +94,9 @@ impl RecoveringClient {
             _ => {}
         }
         self.dial_if_due();
+        if self.phase == Phase::Connecting && self.client.open_early() {
+            self.on_connected();
+        }
         self.restore();
         if !self.events.is_empty() {
             return None;
@@ -115,15 +120,17 @@ impl RecoveringClient {
             }
             client::Event::Opened => {
                 self.send_secret();
-                if core::mem::replace(&mut self.has_opened, true) {
-                    self.begin_restoration();
+                if self.phase == Phase::Connecting {
+                    self.on_connected();
+                }
+                if self.phase == Phase::Restoring {
                     return None;
                 }
-                self.phase = Phase::Up;
+                self.has_opened = true;
             }
             client::Event::Closed(reason)
                 if self.phase != Phase::Ending
-                    && (self.policy.enabled || self.phase != Phase::Up) =>
+                    && (self.policy.enabled || self.phase != Phase::Up || !self.has_opened) =>
             {
                 self.on_loss(Error::ConnectionClosed(reason.clone().into()));
                 return None;
@@ -134,11 +141,15 @@ impl RecoveringClient {
                 self.events.push_back(Event::Client(event.into_owned()));
                 return None;
             }
-            client::Event::ChannelOpened(channel) if self.records.get(*channel).is_none() => {
-                return None;
-            }
+            client::Event::ChannelOpened(channel) => match self.records.get_mut(*channel) {
+                Some(record) => record.has_opened = true,
+                None => {
+                    self.on_scratch_opened(*channel);
+                    return None;
+                }
+            },
             client::Event::ChannelClosed { channel, reason } => {
-                if !self.on_restored_channel_closed(*channel, reason) {
+                if !self.on_own_close(*channel, reason) {
                     self.end_channel(*channel, reason.clone());
                 }
                 return None;
@@ -185,16 +196,15 @@ impl RecoveringClient {
             && self.topology.has_consumer(channel, &consume)
         {
             self.topology.remove_consumer(channel, &consume, self.now);
-            if self.topology.doubt(&consume.queue) {
-                let steps = [RestoreStep::Probe(consume.queue), RestoreStep::CloseScratch];
-                self.restoration.steps.extend(steps);
-            }
+            self.topology.doubt(&consume.queue);
         }
     }
 
     /// Records a request that has succeeded, and tells whether it was the application's.
     fn on_reply(&mut self, request: RequestId, reply: Option<&Method<'_>>) -> bool {
-        self.on_step_done(request, reply);
+        if let Some(reply) = reply {
+            self.on_task_answered(request, Ok(reply));
+        }
         let Some(record) = self.records.get_mut(request.channel()) else { return false };
         let Some(Pending { asked, .. }) =
             record.pending.pop_front_if(|pending| pending.id == Some(request))
@@ -202,15 +212,28 @@ impl RecoveringClient {
             return true;
         };
         let is_applications = asked.is_some();
+        let declared = match asked.as_ref().map(|asked| &asked.method) {
+            Some(Method::ExchangeDeclare(it)) => Some(Item::Exchange(it.exchange.clone())),
+            Some(Method::QueueDeclare(it)) => Some(Item::Queue(self.topology.key_of(&it.queue))),
+            _ => None,
+        };
         if let Some(asked) = asked {
             record.apply(asked, reply, &mut self.topology, self.now);
         }
         record.apply_no_waits(&mut self.topology, self.now);
+        match (declared, request.kind()) {
+            (Some(item), _) => self.on_declared(&item),
+            (_, MethodKind::QueueDelete | MethodKind::ExchangeDelete | MethodKind::BasicCancel) => {
+                self.on_undone()
+            }
+            _ => {}
+        }
         is_applications
     }
 
     /// Records a request that gets no reply, and tells whether it was the application's.
     fn on_failed(&mut self, request: RequestId, error: &Error) -> bool {
+        self.on_task_answered(request, Err(error));
         let Some(record) = self.records.get_mut(request.channel()) else { return false };
         let Some(Pending { asked, .. }) =
             record.pending.pop_front_if(|pending| pending.id == Some(request))
@@ -219,6 +242,10 @@ impl RecoveringClient {
         };
         let is_applications = asked.is_some();
         if matches!(error, Error::ChannelClosed(_) | Error::NotCarriedOut(_)) {
+            // The channel may be opened again, and then without this consumer.
+            if let Some(asked @ Asked { method: Method::BasicCancel(_), .. }) = asked {
+                record.apply(asked, None, &mut self.topology, self.now);
+            }
             while record.pending.pop_front_if(|pending| pending.id.is_none()).is_some() {}
         } else {
             match asked {
@@ -239,7 +266,8 @@ impl RecoveringClient {
 
     fn on_confirmed(&mut self, Confirmation { channel, numbers, outcome }: &Confirmation) {
         let Some(record) = self.records.get_mut(*channel) else { return };
-        if matches!(outcome, Outcome::Unknown(cause) if !is_over_a_publish(cause))
+        // A message that the broker closed over would end each new connection too.
+        if matches!(outcome, Outcome::Unknown(cause) if !cause.is_over(MethodKind::BasicPublish))
             && !record.copies.is_empty()
         {
             // These publishes are sent again, or are reported when the channel ends.
@@ -280,11 +308,34 @@ impl RecoveringClient {
 
     /// Forgets all channels and the whole topology, because no connection will follow.
     pub(super) fn end(&mut self, cause: &Error) {
+        self.abandon_unsent(cause);
         for channel in Vec::from_iter(self.records.iter().map(|record| record.id)) {
             self.forget_channel(channel, cause);
         }
         self.topology = Default::default();
         self.restoration = Default::default();
+    }
+
+    /// Fails the commands that were to go to the next connection.
+    pub(super) fn abandon_unsent(&mut self, cause: &Error) {
+        for event in self.unsent.take().map(|unsent| unsent.abandon(cause)).into_iter().flatten() {
+            let event = self.on_event(event);
+            self.events.extend(event);
+        }
+    }
+
+    /// Ends the channels that the broker has closed the connection over, as one too many. Restoring
+    /// them would end each new connection too.
+    pub(super) fn end_refused_channels(&mut self, cause: &Error) {
+        let Some(reason) = cause.close_reason().filter(|_| cause.is_over(MethodKind::ChannelOpen))
+        else {
+            return;
+        };
+        for channel in self.records.ids() {
+            if self.records.get(channel).is_some_and(|record| !record.has_opened) {
+                self.end_channel(channel, reason.clone());
+            }
+        }
     }
 
     /// Notes on each channel that its connection has gone.
@@ -309,12 +360,10 @@ impl RecoveringClient {
     }
 }
 
-fn confirmed(channel: ChannelId, numbers: RangeInclusive<u64>, outcome: Outcome) -> Event<'static> {
+pub(super) fn confirmed(
+    channel: ChannelId,
+    numbers: RangeInclusive<u64>,
+    outcome: Outcome,
+) -> Event<'static> {
     Event::Client(client::Event::Confirmed(Confirmation { channel, numbers, outcome }))
-}
-
-/// Whether the broker closed the connection over a publish. Sending that message again would end
-/// each new connection too.
-fn is_over_a_publish(cause: &Error) -> bool {
-    cause.close_reason().is_some_and(|reason| reason.method == Some(MethodKind::BasicPublish.id()))
 }

@@ -23,29 +23,30 @@
 //! ```
 
 mod commands;
+mod consumer;
 mod event;
 mod inbound;
 mod policy;
 mod prefetch;
 mod record;
-mod refusals;
 mod restore;
 mod topology;
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+pub(crate) use consumer::STREAM_OFFSET;
 pub use event::{Credentials, Entity, Event};
 pub use policy::Policy;
 pub use record::ChannelSettings;
-pub(crate) use record::STREAM_OFFSET;
 
 use self::policy::Random;
 use self::record::Records;
 use self::restore::Restoration;
 use self::topology::Topology;
-use crate::client::AuthError;
+use crate::client::{AuthError, Unsent};
 use crate::method::ConnectionUpdateSecret;
 use crate::{
     ChannelId, Client, ClientConfig, Error, Fault, Instant, Output, ReplyCode, Secret,
@@ -58,6 +59,7 @@ enum Phase {
     /// The next dial is at this time, or when the old connection has finished if that is later.
     Waiting(Instant),
     Restoring,
+    /// Commands are taken. The first connection gets here before its open is answered.
     Up,
     /// The application has closed or aborted the client, or recovery has given up.
     Ending,
@@ -87,6 +89,10 @@ pub struct RecoveringClient {
     topology: Topology,
     records: Records,
     restoration: Restoration,
+    /// What a first connection had taken when the server refused to open it.
+    unsent: Option<Box<Unsent>>,
+    /// Commands that had to wait may be taken now, with no event to say so.
+    has_resumed: bool,
     events: VecDeque<Event<'static>>,
 }
 
@@ -128,6 +134,8 @@ impl RecoveringClient {
             topology: Topology::default(),
             records,
             restoration: Restoration::default(),
+            unsent: None,
+            has_resumed: false,
             events: [Event::Dial { endpoint: 0, attempt: 1 }].into(),
         })
     }
@@ -155,12 +163,14 @@ impl RecoveringClient {
     /// written.
     #[inline]
     pub fn take_output(&mut self, batch: &mut Output) {
+        self.client.before_output_leaves(usize::MAX);
         self.client.take_output(batch);
     }
 
     /// See [`Connection::advance_output`](crate::Connection::advance_output).
     #[inline]
     pub fn advance_output(&mut self, count: usize) {
+        self.client.before_output_leaves(count);
         self.client.advance_output(count);
     }
 
@@ -178,9 +188,21 @@ impl RecoveringClient {
     }
 
     /// Whether commands are taken: the client is open, and neither recovering nor closing.
+    ///
+    /// With RabbitMQ and LavinMQ, a first connection takes them one round trip before its `Opened`.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.phase == Phase::Up && self.client.is_open()
+        self.phase == Phase::Up && self.client.takes_commands()
+    }
+
+    /// Whether commands that had to wait may be taken since this was last asked.
+    pub(crate) fn take_resumed(&mut self) -> bool {
+        core::mem::take(&mut self.has_resumed)
+    }
+
+    /// Whether commands have been taken that wait for the first connection to open.
+    pub(crate) fn has_early_commands(&self) -> bool {
+        !self.has_opened && self.phase != Phase::Ending && !self.records.ids().is_empty()
     }
 
     /// Whether the client is between [`Event::Lost`] and [`Event::Recovered`].
@@ -198,7 +220,9 @@ impl RecoveringClient {
     pub fn deadline(&self) -> Option<Instant> {
         let own = match self.phase {
             Phase::Waiting(at) => self.client.is_finished().then_some(at),
-            Phase::Up => self.restoration.retry_at,
+            Phase::Up | Phase::Restoring if self.client.takes_commands() => {
+                self.restoration.deadline()
+            }
             _ => None,
         };
         Instant::earliest(Instant::earliest(own, self.refresh_at()), self.client.deadline())
@@ -315,10 +339,28 @@ impl RecoveringClient {
         self.now + self.policy.backoff(round, &mut self.random)
     }
 
+    /// The new connection takes commands, though perhaps its open is yet to be answered.
+    fn on_connected(&mut self) {
+        let is_blank = self.records.ids().is_empty() && self.recorded() == 0;
+        if !self.has_opened && (is_blank || self.unsent.is_some()) {
+            self.client.keep_early_commands();
+            self.unsent = self.unsent.take().and_then(|unsent| self.client.adopt(unsent).err());
+            if self.unsent.is_none() {
+                self.phase = Phase::Up;
+                self.has_resumed = true;
+                return;
+            }
+            self.client.take_unsent();
+            self.abandon_unsent(&Error::Recovering);
+            self.interrupt_channels();
+        }
+        self.begin_restoration();
+    }
+
     /// Handles the end of a connection that the application did not ask for: plans the next dial,
     /// or gives up.
     fn on_loss(&mut self, cause: Error) {
-        if self.phase != Phase::Up {
+        if self.phase != Phase::Up || !self.has_opened {
             self.refusals += u32::from(self.is_refusal(&cause));
             self.emit(Event::AttemptFailed { endpoint: self.endpoint, cause: cause.clone() });
         } else if self.policy.enabled {
@@ -327,16 +369,20 @@ impl RecoveringClient {
             self.emit(Event::Lost(cause.clone()));
         }
         self.interrupt_restoration(&cause);
-        self.interrupt_channels();
+        self.unsent = self.unsent.take().or(self.client.take_unsent());
+        if self.unsent.is_none() {
+            self.end_refused_channels(&cause);
+            self.interrupt_channels();
+        }
 
         let count = u32::try_from(self.endpoints.len()).unwrap_or(u32::MAX);
-        let Policy { enabled, retry_first_connect, max_attempts, max_refusals, .. } = self.policy;
+        let Policy { enabled, retry_first_connect, max_attempts, .. } = self.policy;
         let goes_on = match self.has_opened {
             false if !(enabled && retry_first_connect) => self.attempts < count,
             _ => {
                 enabled
                     && max_attempts.is_none_or(|max| self.attempts < max)
-                    && self.refusals < max_refusals.max(1)
+                    && self.policy.allows_refusals(self.refusals, self.has_opened)
             }
         };
         if goes_on {

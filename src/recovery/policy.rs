@@ -2,6 +2,9 @@ use core::time::Duration;
 
 use crate::settings::settings;
 
+/// A login that has never worked is probably wrong.
+const FIRST_REFUSALS: u32 = 5;
+
 settings! {
     /// When and how a lost connection is recovered.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,14 +18,16 @@ settings! {
         pub max_backoff: Duration = Duration::from_secs(10),
         /// How many attempts one outage gets. Default: `None`, no limit.
         pub max_attempts: Option<u32> | into = None,
-        /// How many attempts in one outage may end in a refused login or virtual host. Default: 5.
-        pub max_refusals: u32 = 5,
+        /// How many attempts in one outage may end in a refused login or virtual host. Default:
+        /// `None`, which is no limit once a login has worked, and 5 before that.
+        pub max_refusals: Option<u32> | into = None,
         /// Treats a first connect that fails as an outage. Default: off, and each endpoint gets one
         /// attempt.
         pub retry_first_connect: bool = false,
-        /// How long to keep trying for a queue that the lost connection still owns, or whose node is down.
-        /// The default outlasts the three default heartbeat periods that RabbitMQ may take to notice: 200 s.
-        pub lock_timeout: Duration = Duration::from_secs(200),
+        /// How long to keep trying what the broker refuses to restore, such as a queue that the lost
+        /// connection still locks. It is then forgotten, and a consumer ends with the cause. Default:
+        /// `None`, no limit.
+        pub lock_timeout: Option<Duration> | into = None,
         /// Keeps a copy of each publish until it is confirmed, and after a loss sends the
         /// unconfirmed ones again, in order. Some may arrive twice. Nothing is sent again if the
         /// broker closed the connection over a publish. Default: off, and their outcome
@@ -35,6 +40,18 @@ impl Policy {
     /// No recovery: the first loss is final.
     pub fn off() -> Self {
         Self::new().enabled(false)
+    }
+
+    /// The same for a service that may start before its broker: a first connect is tried for as long
+    /// as an outage would be, even if the login is refused.
+    #[must_use]
+    pub fn lazy(self) -> Self {
+        self.retry_first_connect(true).max_refusals(self.max_refusals.unwrap_or(u32::MAX))
+    }
+
+    pub(super) fn allows_refusals(&self, count: u32, has_opened: bool) -> bool {
+        let limit = self.max_refusals.or((!has_opened).then_some(FIRST_REFUSALS));
+        limit.is_none_or(|limit| count < limit.max(1))
     }
 
     /// The pause before a round, counted from 0.

@@ -34,7 +34,8 @@ impl RecoveringClient {
             record.last_request = Some(id);
             if self.policy.enabled {
                 let (arguments, prefetch) = restored;
-                let asked = Asked { method: consume.arguments(arguments).into(), prefetch };
+                let asked =
+                    Asked { method: consume.arguments(arguments).into(), prefetch, at: self.now };
                 record.pending.push_back(Pending { id: Some(id), asked: Some(asked) });
             }
         }
@@ -80,8 +81,7 @@ impl RecoveringClient {
 
     /// Replaces the prefetch with which a consumer is restored.
     pub(crate) fn set_recovery_prefetch(&mut self, channel: ChannelId, tag: &[u8], count: u16) {
-        if let Some(consumer) = self.records.get_mut(channel).and_then(|r| r.consumers.get_mut(tag))
-        {
+        if let Some(consumer) = self.records.consumer_mut(channel, tag) {
             consumer.prefetch = count;
         }
     }

@@ -5,13 +5,17 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
+use core::time::Duration;
 
+use super::consumer::{Consumer, offset_of};
 use super::topology::{Binding, Name, Target, Topology};
 use crate::client::Delivery;
 use crate::method::*;
 use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, Message, RequestId, Verdict};
 
-pub(crate) const STREAM_OFFSET: &str = "x-stream-offset";
+/// The time of a request is the last that the client was given, which on an idle connection may be
+/// long past. It is taken to be at most this long before the reply.
+const LONGEST_REPLY: Duration = Duration::from_secs(10);
 
 /// What the application has asked for on a channel, whether or not the server has answered yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,19 +31,6 @@ pub struct ChannelSettings {
     pub global_prefetch: Option<u16>,
 }
 
-pub(super) struct Consumer {
-    /// The request that starts the consumer, with the queue's key in place of its name.
-    pub(super) consume: BasicConsume<'static>,
-    pub(super) prefetch: u16,
-    pub(super) is_stream: bool,
-    /// It counts only on a stream: other queues pass the header on like any.
-    pub(super) last_offset: Option<i64>,
-    /// The consumer exists on the present connection.
-    pub(super) is_live: bool,
-    /// In this restoration it has started, and has then lost its channel over another's refusal.
-    pub(super) was_cut_short: bool,
-}
-
 /// A request whose effect is recorded once it is known to have succeeded.
 pub(super) struct Pending {
     /// `None` for a no-wait request, which succeeds with the one before it.
@@ -53,6 +44,7 @@ pub(super) struct Asked {
     pub(super) method: Method<'static>,
     /// For a consume, the consumer's prefetch.
     pub(super) prefetch: u16,
+    pub(super) at: Instant,
 }
 
 pub(super) struct Record {
@@ -63,13 +55,19 @@ pub(super) struct Record {
     pub(super) consumers: BTreeMap<Name, Consumer>,
     pub(super) has_streams: bool,
     pub(super) pending: VecDeque<Pending>,
-    /// The tag and the offset of the last stream delivery that came ahead of its consume-ok.
-    early_offset: Option<(Name, i64)>,
+    /// By tag, the last offset of each stream whose deliveries have come ahead of its consume-ok.
+    early_offsets: BTreeMap<Name, i64>,
     /// The key of the queue that an empty name means.
     pub(super) last_queue: Name,
     /// The channel's newest request. Ids go on from it after a reopening, so none is used twice.
     pub(super) last_request: Option<RequestId>,
+    /// The present connection has the channel.
+    pub(super) is_present: bool,
+    /// A broker has answered the channel's open.
+    pub(super) has_opened: bool,
     pub(super) is_closing: bool,
+    /// The broker is closing the channel over a consumer that was being restored.
+    pub(super) is_restarting: bool,
     /// The channel has sent a publish or a settlement that no confirm or commit has vouched for.
     pub(super) has_work_at_risk: bool,
     /// A loss came while work was at risk, and the application has yet to be told.
@@ -95,10 +93,13 @@ impl Record {
             consumers: BTreeMap::new(),
             has_streams: false,
             pending: VecDeque::new(),
-            early_offset: None,
+            early_offsets: BTreeMap::new(),
             last_queue: Name::default(),
             last_request: None,
+            is_present: true,
+            has_opened: false,
             is_closing: false,
+            is_restarting: false,
             has_work_at_risk: false,
             is_interrupted: false,
             given_back: Vec::new(),
@@ -138,14 +139,22 @@ impl Record {
 
     pub(super) fn note_offset(&mut self, delivery: &Delivery<'_>) {
         let tag = delivery.consumer_tag();
-        let offset = || delivery.header(STREAM_OFFSET)?.as_i64();
-        match (self.consumers.get_mut(&tag[..]), &mut self.early_offset) {
-            (Some(consumer), _) => consumer.last_offset = offset().or(consumer.last_offset),
-            (None, Some((early, last))) if early[..] == tag[..] => {
-                *last = offset().unwrap_or(*last)
-            }
-            (None, early) => *early = offset().map(|offset| (tag.into_owned(), offset)),
+        if let Some(consumer) = self.consumers.get_mut(&tag[..]) {
+            consumer.note_offset(offset_of(delivery));
+        } else if let Some(offset) = offset_of(delivery)
+            // Only so many consumes can be unanswered, whatever tags the peer makes up.
+            && (self.early_offsets.len() < self.pending.len() || self.early_offsets.contains_key(&tag[..]))
+        {
+            self.early_offsets.insert(tag.into_owned(), offset);
         }
+    }
+
+    fn take_early_offset(&mut self, tag: &[u8]) -> Option<i64> {
+        let offset = self.early_offsets.remove(tag);
+        if self.pending.is_empty() {
+            self.early_offsets.clear();
+        }
+        offset
     }
 
     /// The application's requests that have yet to be recorded, oldest first.
@@ -174,7 +183,9 @@ impl Record {
     /// Notes that the channel no longer exists on the broker.
     pub(super) fn interrupt(&mut self) {
         self.is_interrupted |= core::mem::take(&mut self.has_work_at_risk);
-        self.early_offset = None;
+        self.is_present = false;
+        self.is_restarting = false;
+        self.early_offsets.clear();
         self.given_back.clear();
         for consumer in self.consumers.values_mut() {
             consumer.was_cut_short |= core::mem::take(&mut consumer.is_live);
@@ -193,7 +204,7 @@ impl Record {
     /// Records a request that has succeeded, with its reply if it has one.
     pub(super) fn apply(
         &mut self,
-        Asked { mut method, prefetch }: Asked,
+        Asked { mut method, prefetch, at }: Asked,
         reply: Option<&Method<'_>>,
         topology: &mut Topology,
         now: Instant,
@@ -258,15 +269,14 @@ impl Record {
                 let is_stream = topology.is_stream(&consume);
                 self.has_streams |= is_stream;
                 topology.add_consumer(self.id, &consume);
-                let early = self.early_offset.take();
-                let early = early.filter(|(tag, _)| *tag == consume.consumer_tag);
                 let consumer = Consumer {
-                    consume,
                     prefetch,
                     is_stream,
-                    last_offset: early.map(|(_, offset)| offset),
+                    last_offset: self.take_early_offset(&consume.consumer_tag),
+                    started: Some(at + (now - at).saturating_sub(LONGEST_REPLY)),
                     is_live: true,
-                    was_cut_short: false,
+                    consume,
+                    ..Consumer::default()
                 };
                 self.consumers.insert(consumer.consume.consumer_tag.clone(), consumer);
             }
@@ -307,7 +317,7 @@ pub(super) fn holds_unanswered(method: &Method<'_>) -> bool {
     }
 }
 
-fn means_last_queue(method: &mut Method<'_>) -> bool {
+pub(super) fn means_last_queue(method: &mut Method<'_>) -> bool {
     method.kind() != MethodKind::QueueDeclare
         && queue_name(method).is_some_and(|name| name.is_empty())
 }
@@ -345,6 +355,14 @@ impl Records {
     #[inline]
     pub(super) fn get_mut(&mut self, id: ChannelId) -> Option<&mut Record> {
         self.0.get_mut(usize::from(id.number()))?.as_deref_mut().filter(|record| record.id == id)
+    }
+
+    pub(super) fn consumer(&self, channel: ChannelId, tag: &[u8]) -> Option<&Consumer> {
+        self.get(channel)?.consumers.get(tag)
+    }
+
+    pub(super) fn consumer_mut(&mut self, channel: ChannelId, tag: &[u8]) -> Option<&mut Consumer> {
+        self.get_mut(channel)?.consumers.get_mut(tag)
     }
 
     pub(super) fn remove(&mut self, id: ChannelId) -> Option<Box<Record>> {

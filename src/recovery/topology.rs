@@ -21,7 +21,7 @@ pub(super) enum Target {
 
 /// A binding. Bindings sort by destination, and a queue goes by its key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Binding {
+pub(crate) struct Binding {
     pub(super) target: Target,
     pub(super) destination: Name,
     pub(super) source: Name,
@@ -97,8 +97,9 @@ impl Topology {
         self.renamed(key).unwrap_or(key)
     }
 
-    pub(super) fn rename(&mut self, key: &Name, name: Name) {
-        let Some(queue) = self.queues.get_mut(key) else { return };
+    /// Tells whether the queue is on record.
+    pub(super) fn rename(&mut self, key: &Name, name: Name) -> bool {
+        let Some(queue) = self.queues.get_mut(key) else { return false };
         if queue.later_names.len() == RECENT_NAMES
             && let Some(oldest) = queue.later_names.pop_front()
         {
@@ -106,6 +107,7 @@ impl Topology {
         }
         queue.later_names.push_back(name.clone());
         self.keys_of_later_names.insert(name, key.clone());
+        true
     }
 
     /// Records an exchange. A no-wait declaration may yet be refused, so it does not replace one
@@ -146,19 +148,27 @@ impl Topology {
         }
     }
 
-    /// Notes that a queue may have been deleted, and tells whether that calls for a new probe.
-    pub(super) fn doubt(&mut self, key: &Name) -> bool {
-        self.knows_queue(key) && self.doubted.insert(key.clone())
+    /// Notes that a queue may have been deleted.
+    pub(super) fn doubt(&mut self, key: &Name) {
+        if self.knows_queue(key) {
+            self.doubted.insert(key.clone());
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_doubts(&self) -> bool {
+        !self.doubted.is_empty()
     }
 
     pub(super) fn drop_doubts(&mut self) {
         self.doubted.clear();
     }
 
-    /// The request that tells whether a queue exists, if that still matters.
-    pub(super) fn begin_probe(&mut self, key: &Name) -> Option<QueueDeclare<'static>> {
-        self.doubted.remove(key);
-        self.probed = self.knows_queue(key).then(|| key.clone());
+    /// The request that tells whether the next doubted queue exists.
+    pub(super) fn begin_probe(&mut self) -> Option<QueueDeclare<'static>> {
+        let mut doubted = core::mem::take(&mut self.doubted);
+        self.probed = core::iter::from_fn(|| doubted.pop_first()).find(|key| self.knows_queue(key));
+        self.doubted = doubted;
         let name = self.current_name(self.probed.as_ref()?);
         Some(QueueDeclare::new(name.clone()).passive(true))
     }
@@ -170,8 +180,15 @@ impl Topology {
         }
     }
 
-    fn knows_queue(&self, key: &Name) -> bool {
-        self.queues.contains_key(key) || !self.bindings_to(Target::Queue, key).is_empty()
+    /// Whether the queue or a binding of it is on record.
+    pub(super) fn knows_queue(&self, key: &Name) -> bool {
+        self.queues.contains_key(key) || self.each_binding_to(Target::Queue, key).next().is_some()
+    }
+
+    pub(super) fn knows_exchange(&self, name: &Name) -> bool {
+        let mut bindings =
+            self.bindings_from(name).chain(self.each_binding_to(Target::Exchange, name));
+        self.exchanges.contains_key(name) || bindings.next().is_some()
     }
 
     /// Forgets the queues that have gone unused here for as long as their `x-expires`.
@@ -200,6 +217,13 @@ impl Topology {
     pub(super) fn add_consumer(&mut self, channel: ChannelId, consume: &BasicConsume<'static>) {
         let consumers = self.consumers.entry(consume.queue.clone()).or_default();
         consumers.insert((channel, consume.consumer_tag.clone()));
+    }
+
+    pub(super) fn consumers_of(
+        &self,
+        key: &Name,
+    ) -> impl Iterator<Item = &(ChannelId, Name)> + use<'_> {
+        self.consumers.get(key).into_iter().flatten()
     }
 
     /// Whether the consumer is recorded on its queue. It is not once that queue has been deleted.
@@ -231,16 +255,11 @@ impl Topology {
         kind == Some("stream") || consume.arguments.get(super::STREAM_OFFSET).is_some()
     }
 
-    pub(super) fn is_auto_delete(&self, target: Target, name: &Name) -> bool {
+    fn is_auto_delete(&self, target: Target, name: &Name) -> bool {
         match target {
             Target::Exchange => self.exchanges.get(name).is_some_and(|known| known.auto_delete),
             Target::Queue => self.queues.get(name).is_some_and(|known| known.declare.auto_delete),
         }
-    }
-
-    pub(super) fn has_auto_delete_end(&self, binding: &Binding) -> bool {
-        self.is_auto_delete(Target::Exchange, &binding.source)
-            || self.is_auto_delete(binding.target, &binding.destination)
     }
 
     /// Forgets a queue's declaration, and leaves its bindings.
@@ -286,16 +305,27 @@ impl Topology {
     /// Forgets an exchange's declaration, and gives the bindings from it and to it.
     fn remove_exchange(&mut self, name: &Name) -> Vec<Binding> {
         self.exchanges.remove(name);
-        let mut bindings = self.bindings_to(Target::Exchange, name);
-        bindings.extend(self.bindings_from(name).cloned());
-        bindings
+        self.bindings_of_exchange(name)
+    }
+
+    pub(super) fn bindings_of_exchange(&self, name: &Name) -> Vec<Binding> {
+        let to = self.each_binding_to(Target::Exchange, name);
+        to.chain(self.bindings_from(name)).cloned().collect()
     }
 
     pub(super) fn bindings_to(&self, target: Target, destination: &Name) -> Vec<Binding> {
-        let first = Binding { target, destination: destination.clone(), ..Binding::default() };
-        let is_to =
-            |binding: &&Binding| binding.target == target && binding.destination == *destination;
-        self.bindings.range(first..).take_while(is_to).cloned().collect()
+        self.each_binding_to(target, destination).cloned().collect()
+    }
+
+    fn each_binding_to<'a>(
+        &'a self,
+        target: Target,
+        to: &'a Name,
+    ) -> impl Iterator<Item = &'a Binding> {
+        let first = Binding { target, destination: to.clone(), ..Binding::default() };
+        self.bindings
+            .range(first..)
+            .take_while(move |it| it.target == target && it.destination == *to)
     }
 
     fn bindings_from<'a>(&'a self, source: &'a Name) -> impl Iterator<Item = &'a Binding> {

@@ -188,8 +188,8 @@ impl Session {
         }
     }
 
-    pub(super) fn interrupt_tuning(&mut self) {
-        for id in Vec::from_iter(self.consumers.by_id.keys().copied()) {
+    pub(super) fn interrupt_tuning(&mut self, channel: Option<ChannelId>) {
+        for id in self.consumers.ids(channel) {
             self.tune(id, Tuning::on_loss);
         }
     }

@@ -6,6 +6,9 @@ use crate::method::{BasicQos, ConfirmSelect, Method, MethodKind, TxSelect};
 use crate::recovery::ChannelSettings;
 use crate::{ChannelId, ChannelMode, Fault, RequestId, Text};
 
+/// Opening a channel takes no time, so a loop that drops each at once would use up their numbers.
+const MAX_FLEETING: usize = 8;
+
 #[derive(Default)]
 pub(super) struct Channel {
     pub(super) is_opened: bool,
@@ -33,7 +36,7 @@ impl Channel {
 }
 
 impl Session {
-    /// Opens a channel whose publishes the broker confirms. It takes calls at once. Give it to
+    /// Opens a channel whose publishes the broker confirms. It takes calls at once, so it costs no round trip. Give it to
     /// [`release_channel`](Self::release_channel) when it is no longer needed.
     pub fn open_channel(&mut self) -> Result<ChannelId> {
         self.open_channel_with(ChannelSettings { mode: ChannelMode::Confirm, ..Default::default() })
@@ -41,7 +44,19 @@ impl Session {
 
     /// Like [`open_channel`](Self::open_channel), with these settings.
     pub fn open_channel_with(&mut self, settings: ChannelSettings) -> Result<ChannelId> {
-        let id = self.command(ChannelId::CONNECTION, |client| client.open_channel())?;
+        let fleeting = self.fleeting.first().copied().filter(|_| self.client.is_open());
+        let opened = match fleeting {
+            Some(oldest) if self.fleeting.len() >= MAX_FLEETING => {
+                Err(self.wait(Topic::Closed(oldest)))
+            }
+            _ => self.command(ChannelId::CONNECTION, |client| client.open_channel()),
+        };
+        let id = match (opened, fleeting) {
+            (Err(Error::Client(crate::Error::Misuse(Fault::TooManyChannels(_)))), Some(oldest)) => {
+                return Err(self.wait(Topic::Closed(oldest)));
+            }
+            (opened, _) => opened?,
+        };
         let channel = Channel { is_closing: self.closing.is_some(), ..Channel::default() };
         self.channels.insert(id, channel);
         let select: Option<Method<'_>> = match settings.mode {
@@ -94,6 +109,9 @@ impl Session {
     pub(super) fn mark_closing(&mut self, id: ChannelId) {
         if let Some(channel) = self.channels.get_mut(&id) {
             channel.is_closing = true;
+            if !channel.is_opened && channel.end.is_none() {
+                self.fleeting.insert(id);
+            }
             self.stop_tuning(id);
         }
     }
@@ -146,6 +164,7 @@ impl Session {
     pub(super) fn end_channel(&mut self, id: ChannelId, reason: &Error, settings: ChannelSettings) {
         let Some(channel) = self.channels.get_mut(&id).filter(|c| c.end.is_none()) else { return };
         channel.end = Some((reason.clone(), settings));
+        self.fleeting.remove(&id);
         // With no confirm to carry it, only a close can tell that a publish was refused.
         if let Error::Client(error) = reason
             && error.close_reason().and_then(|why| why.method)

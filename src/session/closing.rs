@@ -117,7 +117,8 @@ impl Session {
         if closing.progress.replace(progress) != Some(progress) {
             closing.deadline = closing.deadline.max(self.now + timeout);
         }
-        if unconfirmed > 0 || closing.is_sent {
+        // Until the open is answered, a close would drop what has gone out with the handshake.
+        if unconfirmed > 0 || closing.is_sent || self.client.has_early_commands() {
             return;
         }
         self.note_interruptions();

@@ -38,7 +38,7 @@ impl Session {
         let queue = if consume.queue.is_empty() { last_queue } else { &consume.queue }.clone();
         if consume.consumer_tag.is_empty() {
             consume.consumer_tag = self.consumers.new_tag(id);
-        } else if self.is_open()
+        } else if self.client.is_open()
             && !self.consumers.free_tag(
                 id,
                 &consume.consumer_tag,
@@ -193,6 +193,12 @@ impl Session {
     /// Why the consumer has ended, if it has. It may still have deliveries to give.
     pub fn consumer_end(&self, id: ConsumerId) -> Option<&ConsumerEnd> {
         self.consumers.by_id.get(&id)?.end.as_ref()
+    }
+
+    /// Why the consumer, or a binding of its queue, waits to be restored, if one does.
+    pub fn why_consumer_waits(&self, id: ConsumerId) -> Option<&crate::Error> {
+        let consumer = self.consumers.by_id.get(&id).filter(|it| it.end.is_none())?;
+        self.client.why_consumer_waits(id.channel, consumer.present_tag())
     }
 
     /// Replaces the arguments with which the consumer is restored after a lost connection.

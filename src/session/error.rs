@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use super::Topic;
 use crate::client::Returned;
+use crate::recovery::Entity;
 use crate::{Side, Text};
 
 /// A result whose error is a session's [`Error`].
@@ -24,6 +25,18 @@ pub enum Error {
     /// The caller gave up waiting for this. A request may yet take effect.
     #[error("timed out waiting for {0}")]
     Timeout(&'static str),
+    /// The caller gave up before the first connection had opened. This is why an attempt failed.
+    #[error("timed out waiting for the connection to open: {0}")]
+    NotConnected(#[source] crate::Error),
+    /// One entity of a topology is malformed, or the broker has refused it.
+    #[error("cannot declare {entity}: {cause}")]
+    NotDeclared {
+        /// Which.
+        entity: Box<Entity>,
+        /// Why.
+        #[source]
+        cause: crate::Error,
+    },
     /// The caller gave up while the broker was blocking the connection, for this reason.
     #[error("timed out while the broker blocks publishing: {0}")]
     Blocked(Box<Text<'static>>),

@@ -74,11 +74,17 @@ impl Session {
             }
             recovery::Event::AttemptFailed { endpoint, cause } => {
                 self.failed_attempts[endpoint] = Some(cause.clone());
-                self.on_interruption();
+                // Publishes are taken before a restoration is complete.
+                if self.has_opened && core::mem::take(&mut self.has_unanswered) {
+                    self.note_loss(&cause);
+                }
+                self.on_interruption(None, &cause);
                 Notice::AttemptFailed { endpoint: self.endpoint_names[endpoint].clone(), cause }
             }
             recovery::Event::Lost(cause) => {
-                self.on_lost(&cause);
+                self.has_unanswered = false;
+                self.note_loss(&cause);
+                self.on_interruption(None, &cause);
                 Notice::Lost(cause)
             }
             recovery::Event::QueueRenamed { old, new } => {
@@ -87,16 +93,24 @@ impl Session {
             }
             recovery::Event::NotRestored { mut entity, cause } => {
                 if let Entity::Consumer { channel, consumer_tag } = &mut entity {
-                    // The refusal has closed the channel, which recovery opens again.
-                    if self.client.is_recovering() {
-                        self.consumers.void(Some(*channel));
-                    }
                     let end = ConsumerEnd::Closed(cause.clone().into());
                     if let Some(own) = self.end_consumer(*channel, consumer_tag, end) {
                         *consumer_tag = own;
                     }
                 }
                 Notice::NotRestored { entity, cause }
+            }
+            recovery::Event::Waiting { mut entity, cause } => {
+                self.consumers.use_own_tag(&mut entity);
+                Notice::Waiting { entity, cause }
+            }
+            recovery::Event::Restored(mut entity) => {
+                self.consumers.use_own_tag(&mut entity);
+                Notice::Restored(entity)
+            }
+            recovery::Event::ChannelRestarted { channel, cause } => {
+                self.on_interruption(Some(channel), &cause);
+                Notice::ChannelRestarted { channel, cause }
             }
             recovery::Event::Recovered => {
                 self.failed_attempts.fill(None);
@@ -124,7 +138,7 @@ impl Session {
                 self.failed_attempts.fill(None);
                 self.has_opened = true;
                 self.events.notice(Notice::Opened);
-                self.events.ready(Topic::Connection);
+                self.resume_closes();
             }
             client::Event::ChannelOpened(id) => {
                 if let Ok(channel) = self.channel(id) {
@@ -171,6 +185,7 @@ impl Session {
         }
         self.queue_kinds.on_answer(request, reply.as_ref().err());
         self.on_own_answer(request, reply.as_ref());
+        self.on_stream_answer(request, reply.as_ref());
         self.consumers.on_answer(request, reply.as_ref(), &mut self.client, &mut self.events);
         let answer = reply.map(|method| Answer::Reply(method.into_owned()));
         self.on_answer(request, answer.map_err(Error::Client));
@@ -212,22 +227,23 @@ impl Session {
         self.consumers.end_by_tag(channel, tag, end, &mut self.client, &mut self.events)
     }
 
-    fn on_lost(&mut self, cause: &crate::Error) {
+    fn note_loss(&mut self, cause: &crate::Error) {
         self.losses += 1;
         self.last_loss = Some(cause.clone());
-        self.has_unanswered = false;
-        for (id, _) in self.channels.iter().filter(|(_, channel)| channel.is_rpc) {
-            // Each remote call that may be lost reports that itself.
-            let _ = self.client.check_interruption(*id);
-            self.remote_calls.fail(*id, &cause.clone().into(), &mut self.events);
-        }
-        self.on_interruption();
     }
 
-    /// A connection has gone, perhaps one that was still being restored.
-    fn on_interruption(&mut self) {
-        self.consumers.void(None);
-        self.interrupt_tuning();
+    /// The broker has dropped one channel or all, perhaps while they were still being restored.
+    fn on_interruption(&mut self, channel: Option<ChannelId>, cause: &crate::Error) {
+        for (id, each) in self.channels.iter() {
+            if each.is_rpc && channel.is_none_or(|channel| channel == *id) {
+                // Each remote call that may be lost reports that itself.
+                let _ = self.client.check_interruption(*id);
+                self.remote_calls.fail(*id, &cause.clone().into(), &mut self.events);
+            }
+        }
+        self.consumers.void(channel);
+        self.interrupt_tuning(channel);
+        self.consumers.end_cut_off_cancels(channel, &mut self.client, &mut self.events);
         self.resume_closes();
     }
 

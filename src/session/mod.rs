@@ -52,8 +52,10 @@ mod config;
 mod confirms;
 mod consumers;
 mod consuming;
+mod declaring;
 mod error;
 mod event;
+mod idle_streams;
 mod inbound;
 mod inbox;
 mod notice;
@@ -65,7 +67,7 @@ mod source;
 mod tuning;
 mod warnings;
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -73,13 +75,14 @@ pub use closing::Flush;
 pub use config::{Config, Endpoint};
 pub use consumers::{ConsumerEnd, ConsumerId};
 pub use consuming::Settled;
+pub use declaring::Declaration;
 pub use error::{Error, Result};
 pub use event::{Event, Topic};
 pub use notice::{Level, Notice};
 pub use rpc::RemoteCallId;
 
 use crate::client::AuthError;
-use crate::recovery::{Credentials, RecoveringClient};
+use crate::recovery::{Credentials, Entity, RecoveringClient};
 use crate::{
     ChannelId, Client, Fault, Instant, Output, Properties, RequestId, Secret, Text, TextRef,
     TransportError,
@@ -93,6 +96,8 @@ pub struct Session {
     now: Instant,
     events: event::Events,
     channels: channel_table::ChannelTable,
+    /// The channels that were closed before they had opened, until they have ended.
+    fleeting: BTreeSet<ChannelId>,
     calls: BTreeMap<RequestId, requests::Call>,
     consumers: consumers::Consumers,
     queue_kinds: queue_kinds::QueueKinds,
@@ -141,6 +146,7 @@ impl Session {
             now,
             events: Default::default(),
             channels: Default::default(),
+            fleeting: BTreeSet::new(),
             calls: BTreeMap::new(),
             consumers: Default::default(),
             queue_kinds: Default::default(),
@@ -184,6 +190,10 @@ impl Session {
         self.dispatch_all(input);
         self.delete_nameless_queues();
         self.attend_to_consumers();
+        self.look_for_idle_streams();
+        if self.client.take_resumed() {
+            self.events.ready(Topic::Connection);
+        }
         if self.is_stalled() && !was_stalled {
             self.events.ready_in(Topic::Connection..);
         }
@@ -283,7 +293,7 @@ impl Session {
     /// Whether the connection is open: not being recovered, and with no close begun.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.client.is_open() && self.closing.is_none()
+        self.has_opened && self.client.is_open() && self.closing.is_none()
     }
 
     /// Whether it has ended for good, and its last bytes are written.
@@ -326,15 +336,52 @@ impl Session {
             _ if matches!(topic, Topic::Delivery(_)) && !self.wants_input() => Error::Timeout(
                 "a delivery, while reading is paused for an unread consumer with no prefetch limit",
             ),
-            _ if !self.has_opened => Error::Timeout("the connection to open"),
+            _ if !self.has_opened => match self.last_attempt_failure() {
+                Some(cause) => Error::NotConnected(cause.clone()),
+                None => Error::Timeout("the connection to open"),
+            },
+            _ if matches!(topic, Topic::Delivery(id) if self.why_consumer_waits(id).is_some()) => {
+                Error::Timeout(
+                    "a delivery, while the consumer or a binding of its queue waits to be restored",
+                )
+            }
             _ if matches!(topic, Topic::Delivery(_) | Topic::RemoteCall(_)) => {
                 Error::Timeout(topic.awaited())
             }
             Some(reason) => Error::Blocked(reason.into_owned().into()),
             None if self.client.is_recovering() => Error::Timeout(Topic::Connection.awaited()),
+            None if topic == Topic::Connection && self.is_open() => {
+                Error::Timeout("the exchange to be restored")
+            }
             None => Error::Timeout(topic.awaited()),
         };
         if let Topic::Confirm(_) = topic { Error::Unconfirmed(error.into()) } else { error }
+    }
+
+    /// A broker's own word tells more than another endpoint's silence.
+    fn last_attempt_failure(&self) -> Option<&crate::Error> {
+        self.failed_attempts.iter().flatten().max_by_key(|cause| cause.code().is_some())
+    }
+
+    /// See [`RecoveringClient::waiting`].
+    pub fn waiting(&self) -> Vec<(Entity, crate::Error)> {
+        let mut waiting = self.client.waiting();
+        waiting.iter_mut().for_each(|(entity, _)| self.consumers.use_own_tag(entity));
+        waiting
+    }
+
+    /// See [`RecoveringClient::entities`].
+    pub fn entities(&self) -> Vec<Entity> {
+        let mut entities = self.client.entities();
+        entities.iter_mut().for_each(|entity| self.consumers.use_own_tag(entity));
+        entities
+    }
+
+    /// See [`RecoveringClient::forget`].
+    pub fn forget(&mut self, entity: &Entity) -> bool {
+        let was_recorded = self.client.forget(entity);
+        self.handle_input(&[], self.now);
+        was_recorded
     }
 
     /// Whether input is refused even to those who wait for a reply.

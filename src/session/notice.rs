@@ -21,7 +21,13 @@ pub enum Notice {
     Lost(crate::Error),
     /// A queue that the broker named has a new name. Calls may go on using the old one.
     QueueRenamed { old: Text<'static>, new: Text<'static> },
-    /// The broker refused to restore something, which is now forgotten.
+    /// The broker refuses to restore something for now. It is tried again while the rest goes on.
+    Waiting { entity: Entity, cause: crate::Error },
+    /// What was waiting is restored.
+    Restored(Entity),
+    /// The broker has closed a channel over a consumer that was being restored, and it is open again.
+    ChannelRestarted { channel: ChannelId, cause: crate::Error },
+    /// Something is not restored as it was declared, and is not tried again.
     NotRestored { entity: Entity, cause: crate::Error },
     /// The connection works again.
     Recovered,
@@ -80,7 +86,9 @@ impl Notice {
             }
             Self::Connecting { .. } | Self::Opened => Level::Debug,
             Self::Ended(reason) if reason.is_own_close() => Level::Debug,
+            Self::AttemptFailed { cause, .. } if cause.code().is_some() => Level::Warn,
             Self::AttemptFailed { .. }
+            | Self::Restored(_)
             | Self::QueueRenamed { .. }
             | Self::Recovered
             | Self::Unblocked => Level::Info,
@@ -102,6 +110,14 @@ impl fmt::Display for Notice {
             Self::Lost(cause) => write!(f, "connection lost; recovering: {cause}"),
             Self::QueueRenamed { old, new } => write!(f, "queue '{old}' is renamed to '{new}'"),
             Self::NotRestored { entity, cause } => write!(f, "{entity} is not restored: {cause}"),
+            Self::Waiting { entity, cause } => write!(f, "{entity} waits to be restored: {cause}"),
+            Self::Restored(entity) => write!(f, "{entity} is restored"),
+            Self::ChannelRestarted { channel, cause } => {
+                write!(
+                    f,
+                    "channel {channel} is opened again, and its deliveries are requeued: {cause}"
+                )
+            }
             Self::Recovered => f.write_str("connection recovered"),
             Self::GaveUp => f.write_str("recovery has given up"),
             Self::Blocked(reason) => write!(f, "the broker blocks publishing: {reason}"),

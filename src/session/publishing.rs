@@ -40,8 +40,8 @@ impl Session {
     ) -> Result<Option<PublishId>> {
         let channel = self.channels.get_mut(&id).filter(|c| !c.is_closing && c.end.is_none());
         let Some(channel) = channel else { return Err(self.closing_error(id)) };
-        if self.client.is_open() {
-            let connection = self.client.connection();
+        let connection = self.client.connection();
+        if connection.takes_commands() {
             if connection.blocked().is_some() {
                 return Err(self.wait(Topic::Connection));
             } else if channel.confirms.window() >= self.config.confirm_window {

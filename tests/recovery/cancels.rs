@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// A consumer `q` of a bound queue `q`, whose cancel the server has just sent.
 fn cancelled(policy: Policy) -> (World<Script>, ChannelId) {
-    let (mut world, channel) = start_with(Script::new(), policy);
+    let (mut world, channel) = start_with(Script::named("RabbitMQ"), policy);
     world.subscribe(channel, QueueDeclare::new("q"));
     world.call(channel, QueueBind::new("q", "amq.direct", "k"));
     // The first channel has the same id on both sides.
@@ -44,6 +44,7 @@ fn a_queue_is_forgotten_only_if_the_broker_says_that_there_is_none() {
     for (code, text, recorded) in [
         (404, "no queue 'q' in vhost '/'", 0),
         (404, "home node 'a' of durable queue 'q' in vhost '/' is down or inaccessible", 2),
+        (404, "queue 'q' may be stopping or being demoted", 2),
         (403, "access to queue 'q' refused", 2),
     ] {
         let (mut world, channel) = cancelled(Policy::new());

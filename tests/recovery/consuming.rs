@@ -153,6 +153,28 @@ fn a_stream_consumer_resumes_after_the_last_offset_that_it_has_seen() {
 }
 
 #[test]
+fn a_stream_consumer_that_has_had_nothing_resumes_from_before_the_time_of_its_start() {
+    for (first, again) in [
+        (None, "110s"),
+        (Some("next"), "110s"),
+        (Some("last"), "110s"),
+        (Some("2m"), "230s"),
+        (Some("first"), "first"),
+    ] {
+        let (mut world, channel) = start_with(Script::named("RabbitMQ"), Policy::new());
+        world.declare(channel, QueueDeclare::new("log").stream());
+        let mut consume = consume("log", "c");
+        first.into_iter().for_each(|first| _ = consume.arguments.insert("x-stream-offset", first));
+        world.call(channel, consume);
+        world.pass(50 * SECOND);
+        world.bounce();
+        world.pass(50 * SECOND);
+        let arguments = restored_arguments(&mut world);
+        assert_eq!(arguments.get("x-stream-offset").unwrap().as_str(), Some(again));
+    }
+}
+
+#[test]
 fn only_a_streams_consumer_takes_the_offset_header_for_its_position() {
     let plain = QueueDeclare::new("log");
     for (declare, offset) in [(plain.clone().stream(), Some(8)), (plain, None)] {

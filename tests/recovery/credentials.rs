@@ -7,7 +7,7 @@ use crate::support::*;
 const DUE: Event<'static> = Event::CredentialsDue;
 
 fn scripted() -> World<Script> {
-    start_with(Script::new(), Policy::new()).0
+    start_with(Script::new(), Policy::new().max_refusals(5)).0
 }
 
 fn supply(world: &mut World<Script>, token: &str) {
@@ -66,6 +66,27 @@ fn refused_credentials_are_tried_only_so_often() {
     let (mut world, _) = start_with(Script::new(), Policy::new().max_refusals(3));
     refuse_logins(&mut world.peer);
     assert_eq!(attempts_to_give_up(world), Some(3));
+}
+
+#[test]
+fn by_default_a_login_that_has_once_worked_is_tried_for_ever_and_each_refusal_is_reported() {
+    let (mut world, _) = start_with(Script::new(), Policy::new());
+    refuse_logins(&mut world.peer);
+    world.lose(Loss::BothSides);
+    let events = world.pass(PATIENCE);
+    let is_refusal = |it: &&Event<'_>| matches!(it, Event::AttemptFailed { cause, .. } if cause.code() == Some(ReplyCode::ACCESS_REFUSED));
+    assert!(dials(&events) > 360 && events.iter().filter(is_refusal).count() == dials(&events));
+    world.peer.set_rule(|_, _, _| false);
+    world.recovered();
+}
+
+#[test]
+fn a_lazy_first_connect_waits_out_refusals() {
+    let mut world = World::new(Script::new(), vec![config()], Policy::new().lazy(), 1);
+    refuse_logins(&mut world.peer);
+    world.pass(PATIENCE);
+    world.peer.set_rule(|_, _, _| false);
+    world.opened();
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod careless;
 mod support;
 
 mod defaults;
+mod distance;
 mod dropping;
 mod prefetch;
 mod simulation;

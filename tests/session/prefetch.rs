@@ -32,15 +32,6 @@ impl Fixture {
         }
     }
 
-    fn pass(&mut self, time: Duration) {
-        let limit = self.world.now + time;
-        self.settle();
-        while self.world.now < limit {
-            self.world.tick(limit);
-            self.settle();
-        }
-    }
-
     /// Handles these messages in order, one at a time.
     #[track_caller]
     fn handle(&mut self, consumer: ConsumerId, numbers: Range<usize>, each: Duration) {
@@ -197,8 +188,7 @@ fn a_deleted_queue_ends_its_consumer_once_whenever_that_comes() {
 
 #[test]
 fn other_consumers_that_cannot_be_restored_cost_a_quorum_queue_no_message() {
-    // A missing queue is found out beforehand. One that is in exclusive use is not.
-    for (are_deleted, most_returns) in [(true, 1), (false, 2)] {
+    for are_deleted in [true, false] {
         let (mut fixture, channel, consumer) = start_on(quorum(), 200);
         let names = Vec::from_iter((0..30).map(|number| format!("other {number}")));
         for name in &names {
@@ -212,12 +202,12 @@ fn other_consumers_that_cannot_be_restored_cost_a_quorum_queue_no_message() {
             delete_queue(&mut fixture.world.peer, fixture.world.now, name);
         }
         fixture.pass(Duration::from_secs(60));
-        let refused = fixture.notices.iter().filter(|it| matches!(it, Notice::NotRestored { .. }));
+        let refused = fixture.notices.iter().filter(|it| matches!(it, Notice::Waiting { .. }));
         assert_eq!(refused.count(), 30);
         for _ in 0..200 {
             let delivery = fixture.receive(consumer).unwrap();
             let returns = delivery.header("x-delivery-count").and_then(|count| count.as_i64());
-            assert!(returns <= Some(most_returns), "{delivery:?}");
+            assert!(returns <= Some(1), "{delivery:?}");
             fixture.session().settle(delivery.tag, Verdict::Ack).unwrap();
         }
     }

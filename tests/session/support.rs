@@ -25,12 +25,25 @@ pub fn start_with(config: Config) -> (Fixture, ChannelId) {
 }
 
 pub fn start_in(world: World) -> (Fixture, ChannelId) {
-    let mut fixture = Fixture { world, notices: Vec::new(), ready: Vec::new() };
+    let mut fixture = Fixture::new(world);
     let channel = fixture.open(ChannelMode::Confirm);
     (fixture, channel)
 }
 
 impl Fixture {
+    pub fn new(world: World) -> Self {
+        Self { world, notices: Vec::new(), ready: Vec::new() }
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        let limit = self.world.now + time;
+        self.settle();
+        while self.world.now < limit {
+            self.world.tick(limit);
+            self.settle();
+        }
+    }
+
     pub fn session(&mut self) -> &mut Session {
         &mut self.world.client
     }

@@ -53,6 +53,8 @@ pub enum ConnectionEvent {
         /// Its name.
         consumer_tag: Text<'static>,
     },
+    /// The first connection has opened, which is news after a lazy connect.
+    Opened,
     /// The connection is lost, for this reason, and will be recovered.
     Lost(Error),
     /// An endpoint is being dialled.
@@ -77,7 +79,26 @@ pub enum ConnectionEvent {
         /// The name from now on.
         new: Text<'static>,
     },
-    /// Something could not be restored, and is forgotten. A consumer ends with the cause.
+    /// The broker refuses to restore something for now. It is tried again while the rest goes on.
+    Waiting {
+        /// What waits.
+        entity: Entity,
+        /// The refusal of it, or of something that it needs.
+        cause: Error,
+    },
+    /// What was waiting is restored.
+    Restored(Entity),
+    /// The broker has refused a consumer although its queue is there, and so closed the channel. It
+    /// is open again, and for it alone all is as after a lost connection.
+    ChannelRestarted {
+        /// The channel.
+        channel: ChannelId,
+        /// The refusal.
+        cause: Error,
+    },
+    /// Something is not restored, and is not tried again. Either an exchange or a queue is there but
+    /// the broker refuses its declaration, and it is used as it is; or it has waited for the policy's
+    /// `lock_timeout`, and is forgotten. A consumer then ends with the cause.
     NotRestored {
         /// What.
         entity: Entity,
@@ -122,6 +143,12 @@ impl ConnectionEvent {
             Notice::NotRestored { entity, cause } => {
                 Self::NotRestored { entity, cause: cause.into() }
             }
+            Notice::Waiting { entity, cause } => Self::Waiting { entity, cause: cause.into() },
+            Notice::Restored(entity) => Self::Restored(entity),
+            Notice::ChannelRestarted { channel, cause } => {
+                Self::ChannelRestarted { channel, cause: cause.into() }
+            }
+            Notice::Opened => Self::Opened,
             Notice::Recovered => Self::Recovered,
             Notice::GaveUp => Self::GaveUp,
             _ => return None,

@@ -8,13 +8,13 @@ use std::time::Duration;
 use amqp_sansio::method::*;
 use amqp_sansio::{
     ChannelId, Command, Content, DeliveryTag, Message, PublishId, ReplyCode, RequestId, Table,
-    Text, TextRef, Tuning, Verdict,
+    Text, TextRef, Topology, Tuning, Verdict,
 };
 
 use super::pump::block_on;
 use crate::engine::{Machine, PROBE, Shared};
 use crate::server::{Event, Login, Publish};
-use crate::{ConnectionEvent, ConsumerEnd, Delivery, Error, Queue, Result, Settled};
+use crate::{ConnectionEvent, ConsumerEnd, Delivery, Entity, Error, Queue, Result, Settled};
 
 #[inline]
 fn wait<M: Machine, T>(shared: &Shared<M>, future: impl Future<Output = T>) -> T {
@@ -60,6 +60,11 @@ macro_rules! handle {
 }
 
 handle!(#[derive(Clone)] Connection {
+    async fn opened() -> Result<()>;
+    async fn declare(topology: &Topology) -> Result<()>;
+    fn entities() -> Vec<Entity>;
+    fn forget(entity: &Entity) -> bool;
+    fn waiting() -> Vec<(Entity, Error)>;
     async fn open_channel() -> Result<Channel> => Channel;
     async fn open_channel_without_confirms() -> Result<Channel> => Channel;
     async fn rpc_client() -> Result<RpcClient> => RpcClient;
@@ -115,6 +120,7 @@ handle!(
         async fn cancel() -> Result<()>;
         fn set_recovery_arguments(arguments: Table<'_>) -> Result<()>;
         fn end_reason() -> Option<ConsumerEnd>;
+        fn wait_reason() -> Option<Error>;
         fn tag() -> TextRef<'_>;
     }
 );
@@ -165,12 +171,6 @@ handle!(#[derive(Clone)] ServerConnection {
     fn client_properties() -> Table<'static>;
     fn peer_certificates() -> Vec<Vec<u8>>;
 });
-
-impl Connection {
-    pub(super) fn opened(connection: crate::Connection) -> Result<Self> {
-        wait(connection.shared(), connection.opened()).map(|()| Self(connection))
-    }
-}
 
 impl Channel {
     /// The connection that it belongs to.

@@ -79,9 +79,18 @@ impl std::fmt::Debug for Transport {
 
 /// Connects to the broker that a URI or [`Options`](crate::Options) name.
 pub fn connect(options: impl IntoOptions) -> Result<Connection> {
-    let connection =
-        start(|threads| crate::Connection::dial(threads, options), crate::Connection::shared)?;
-    Connection::opened(connection)
+    open(|threads| crate::Connection::dial(threads, options))
+}
+
+/// Gives a connection at once, for a service that may start before its broker. It connects in the
+/// background for as long as that takes, and each attempt is an [event](crate::Connection::events).
+///
+/// Calls wait up to the call timeout, and go out with the end of the handshake. This fails only if
+/// the options are malformed.
+pub fn connect_lazy(options: impl IntoOptions) -> Result<Connection> {
+    let options = options.into_options()?.lazy();
+    start(|threads| crate::Connection::dial(threads, options), crate::Connection::shared)
+        .map(Connection)
 }
 
 /// Like [`connect`], over a stream of the caller's own. An `amqps` URI puts TLS on top of it.
@@ -89,11 +98,10 @@ pub fn connect_stream(
     stream: impl Into<Transport>,
     options: impl IntoOptions,
 ) -> Result<Connection> {
-    let open = |threads: Threads| {
+    open(|threads| {
         let stream = stream.into().0(threads.reactor())?;
         crate::Connection::over(threads, stream, options)
-    };
-    Connection::opened(start(open, crate::Connection::shared)?)
+    })
 }
 
 /// Serves a client that has connected. The handshakes run in the background, so this can be called
@@ -112,6 +120,11 @@ pub fn accept_stream(
         crate::ServerConnection::over(threads, stream, options)
     };
     start(open, crate::ServerConnection::shared).map(ServerConnection)
+}
+
+fn open(begin: impl FnOnce(Threads) -> Result<(crate::Connection, Driver)>) -> Result<Connection> {
+    let connection = Connection(start(begin, crate::Connection::shared)?);
+    connection.opened().map(|()| connection)
 }
 
 fn start<H, M: Machine>(

@@ -12,8 +12,9 @@ use crate::{Error, Result};
 
 /// A channel of a [`Connection`]. Clones share it, and can be used from any number of tasks.
 ///
-/// The broker refuses a request or a publish by closing the channel, and from then on every call
-/// fails with that reason. Its consumers, deliveries and confirmations keep a channel alive; when
+/// Requests of concurrent calls are in flight together. The broker refuses a request or a publish by
+/// closing the channel: the requests behind a refused one fail with [`Error::NotCarriedOut`], and
+/// every later call with the reason. Its consumers, deliveries and confirmations keep a channel alive; when
 /// the last of all is dropped, it is closed.
 #[derive(Clone)]
 pub struct Channel(Arc<OpenChannel>);
@@ -85,9 +86,7 @@ impl Channel {
         let id = connection.call(open).await?;
         let (shared, known) =
             (connection.shared().clone(), KnownChannel(connection.shared().clone(), id).into());
-        let channel =
-            Self(Arc::new(OpenChannel { id, shared, known, connection: connection.clone() }));
-        connection.call(|session| session.poll_channel_opened(id)).await.map(|()| channel)
+        Ok(Self(Arc::new(OpenChannel { id, shared, known, connection: connection.clone() })))
     }
 
     #[inline]

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amqp_sansio::method::ConnectionUpdateSecret;
-use amqp_sansio::recovery::ChannelSettings;
+use amqp_sansio::recovery::{ChannelSettings, Entity};
 use amqp_sansio::session::{self, Session};
-use amqp_sansio::{ChannelId, RequestId, Secret, Table, Text, Tuning};
+use amqp_sansio::{ChannelId, RequestId, Secret, Table, Text, Topology, Tuning};
 
 use super::{Channel, Events, RpcClient, Shared};
 use crate::backend;
@@ -93,7 +93,7 @@ impl Connection {
         poll: fn(&mut Session, RequestId) -> session::Result<T>,
     ) -> Result<T> {
         let request = self.call(send).await?;
-        let _abandon = self.shared().on_drop(|session| session.abandon_request(request));
+        let _abandon = self.shared().guard(request, |session, id| session.abandon_request(*id));
         self.call(|session| poll(session, request)).await
     }
 
@@ -102,12 +102,14 @@ impl Connection {
         self.call(|session| session.poll_flush(&mut flush)).await
     }
 
-    /// Waits for the handshake, within the connect timeout. Cancel-safe.
+    /// Waits until the first connection is open: within the connect timeout, or after a lazy connect
+    /// for as long as it takes. Cancel-safe.
     pub async fn opened(&self) -> Result<()> {
         self.shared().call(Duration::MAX, Session::poll_opened).await
     }
 
-    /// Opens a channel whose publishes the broker confirms.
+    /// Opens a channel whose publishes the broker confirms. That costs no round trip: the first call
+    /// on the channel goes out with its opening.
     ///
     /// Cancel-safe: a channel that nobody gets is closed.
     pub async fn open_channel(&self) -> Result<Channel> {
@@ -119,6 +121,63 @@ impl Connection {
     /// Cancel-safe: a channel that nobody gets is closed.
     pub async fn open_channel_without_confirms(&self) -> Result<Channel> {
         Channel::open(self, |session| session.open_channel_with(ChannelSettings::default())).await
+    }
+
+    /// Declares exchanges, queues and bindings in one round trip, on a channel of their own.
+    ///
+    /// ```no_run
+    /// # use amqp_sansio_adapters::{Connection, ExchangeKind, Result, Topology, method::*};
+    /// # async fn example(connection: Connection) -> Result<()> {
+    /// let topology = Topology::new()
+    ///     .exchange(ExchangeDeclare::new("events", ExchangeKind::Topic))
+    ///     .queue(QueueDeclare::new("orders").quorum())
+    ///     .bind(QueueBind::new("orders", "events", "order.*"));
+    /// connection.declare(&topology).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// A refusal is [`Error::NotDeclared`], which names the entity. It times out only after a call
+    /// timeout in which nothing was declared. Cancel-safe: the rest may still be declared.
+    pub async fn declare(&self, topology: &Topology) -> Result<()> {
+        let declaration = self.call(|session| session.declare(topology)).await?;
+        let mut guard = self.shared().guard(declaration, Session::abandon_declaration);
+        while let before @ 1.. = guard.value.remaining() {
+            self.call(|session| match session.poll_declaration(&mut guard.value) {
+                Err(session::Error::Pending(_)) if guard.value.remaining() < before => Ok(()),
+                polled => polled,
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// The exchanges, queues, bindings and consumers that a recovery would restore.
+    pub fn entities(&self) -> Vec<Entity> {
+        self.shared().session(|session| session.entities())
+    }
+
+    /// Has an exchange or a queue, with its bindings, or one binding no longer restored, and tells
+    /// whether it would have been. Nothing is deleted at the broker. To forget a consumer, cancel it.
+    ///
+    /// ```no_run
+    /// # use amqp_sansio_adapters::{Connection, Entity};
+    /// # fn example(connection: Connection) {
+    /// // An operator may delete these, and a recovery is not to bring them back.
+    /// for entity in connection.entities() {
+    ///     if matches!(&entity, Entity::Queue(name) if name.starts_with("tenant.")) {
+    ///         connection.forget(&entity);
+    ///     }
+    /// }
+    /// # }
+    /// ```
+    pub fn forget(&self, entity: &Entity) -> bool {
+        self.shared().with_driver(|machine, _| machine.session.forget(entity))
+    }
+
+    /// What the broker has refused to restore for now, each with the latest refusal.
+    pub fn waiting(&self) -> Vec<(Entity, Error)> {
+        let waiting = self.shared().session(|session| session.waiting());
+        waiting.into_iter().map(|(entity, cause)| (entity, cause.into())).collect()
     }
 
     /// Makes a client for request and reply, on a channel of its own. Cancel-safe.

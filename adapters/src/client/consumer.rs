@@ -137,7 +137,7 @@ impl Consumer {
     }
 
     /// Replaces the arguments with which the consumer is restored after a lost connection. A stream
-    /// consumer needs none: it resumes after the last offset that arrived.
+    /// consumer needs none: it resumes with no gap.
     pub fn set_recovery_arguments(&self, arguments: Table<'_>) -> Result<()> {
         Ok(self.shared().session(|session| session.set_recovery_arguments(self.id, arguments))?)
     }
@@ -149,6 +149,14 @@ impl Consumer {
             session::ConsumerEnd::CancelledByBroker => ConsumerEnd::CancelledByBroker,
             session::ConsumerEnd::Closed(reason) => ConsumerEnd::Closed(reason.into()),
         })
+    }
+
+    /// Why the consumer, or a binding of its queue, still waits to be restored after a lost
+    /// connection. It is `None` if neither does.
+    pub fn wait_reason(&self) -> Option<Error> {
+        self.shared()
+            .session(|session| session.why_consumer_waits(self.id).cloned())
+            .map(Error::from)
     }
 
     /// The consumer's name on its channel.

@@ -43,16 +43,20 @@ impl Shared {
         ended.map_or_else(|error| error, Into::into)
     }
 
-    /// Has `undo` run on the session when the result is dropped.
-    fn on_drop<F: FnMut(&mut Session)>(&self, undo: F) -> OnDrop<'_, F> {
-        OnDrop(self, undo)
+    /// Has `undo` run on the session and the value when the result is dropped.
+    fn guard<T>(&self, value: T, undo: fn(&mut Session, &mut T)) -> Guard<'_, T> {
+        Guard { shared: self, value, undo }
     }
 }
 
-struct OnDrop<'a, F: FnMut(&mut Session)>(&'a Shared, F);
+struct Guard<'a, T> {
+    shared: &'a Shared,
+    value: T,
+    undo: fn(&mut Session, &mut T),
+}
 
-impl<F: FnMut(&mut Session)> Drop for OnDrop<'_, F> {
+impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
-        self.0.session(&mut self.1);
+        self.shared.session(|session| (self.undo)(session, &mut self.value));
     }
 }

@@ -58,7 +58,7 @@ impl RpcClient {
         let (id, content) = (self.channel.id(), guard_body(content.into()));
         let send = |session: &mut Session| session.call_remote(id, exchange, key, &content);
         let call = self.channel.connection().call(send).await?;
-        let _abandon = self.shared().on_drop(|session| session.abandon_remote(call));
+        let _abandon = self.shared().guard(call, |session, id| session.abandon_remote(*id));
         self.shared().call(self.timeout, |session| session.poll_remote(call)).await
     }
 }

@@ -7,7 +7,7 @@ use crate::recovery::RecoveringClient;
 use crate::session::event::Events;
 use crate::session::source::Source;
 use crate::session::{Notice, Topic, tuning};
-use crate::{ChannelId, RequestId, Text};
+use crate::{ChannelId, Fault, RequestId, Text};
 
 impl Consumer {
     /// Ends its tuning, and cancels what the broker has of it under any tag but `done`. Gives the
@@ -41,7 +41,7 @@ impl Consumers {
         let tag = consumer.present_tag().clone();
         match client.cancel(id.channel, &tag) {
             Ok(request) => self.on_cancel_sent(id, &tag, request, client, events),
-            Err(crate::Error::Recovering) => {}
+            Err(crate::Error::Recovering | crate::Error::TryLater(Fault::NotOpenYet)) => {}
             Err(error) => {
                 self.has_refused_cancels |= matches!(error, crate::Error::Full(_));
                 return Err(error);
@@ -93,25 +93,32 @@ impl Consumers {
         Some(own)
     }
 
-    /// Goes on with the cancels that a loss or a recovery has held up.
-    pub(crate) fn resume_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
-        for (id, cancel) in Vec::from_iter(self.by_id.iter().map(|(id, c)| (*id, c.cancel))) {
-            match cancel {
-                Cancel::NotAsked => {}
-                // A failure means that the channel is closing, which ends the consumer too.
-                Cancel::Due => _ = self.cancel(id, client, events),
-                // Recovery counts it as done, and the tag may be another consumer's by now.
-                Cancel::Sent => self.end(id, ConsumerEnd::Cancelled, client, events),
+    /// Recovery counts a cancel that was cut off as done, and the tag may be another consumer's by now.
+    pub(crate) fn end_cut_off_cancels(
+        &mut self,
+        channel: Option<ChannelId>,
+        client: &mut RecoveringClient,
+        events: &mut Events,
+    ) {
+        for id in self.ids(channel) {
+            if self.by_id.get(&id).is_some_and(|consumer| consumer.cancel == Cancel::Sent) {
+                self.end(id, ConsumerEnd::Cancelled, client, events);
             }
+        }
+    }
+
+    /// Sends the cancels that a recovery, or a lack of room, has held up.
+    pub(crate) fn resume_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
+        let due = self.by_id.iter().filter(|(_, consumer)| consumer.cancel == Cancel::Due);
+        for id in Vec::from_iter(due.map(|(id, _)| *id)) {
+            // A failure means that the channel is closing, which ends the consumer too.
+            let _ = self.cancel(id, client, events);
         }
     }
 
     pub(crate) fn retry_cancels(&mut self, client: &mut RecoveringClient, events: &mut Events) {
         if core::mem::take(&mut self.has_refused_cancels) {
-            let due = self.by_id.iter().filter(|(_, consumer)| consumer.cancel == Cancel::Due);
-            for id in Vec::from_iter(due.map(|(id, _)| *id)) {
-                let _ = self.cancel(id, client, events);
-            }
+            self.resume_cancels(client, events);
         }
     }
 

@@ -12,13 +12,14 @@ use core::ops::RangeInclusive;
 pub(super) use self::recipient::Recipient;
 use super::attending::Attendance;
 use super::event::Events;
+use super::idle_streams::IdleStreams;
 use super::inbox::Inbox;
 use super::source::Source;
 use super::tuning::{self, Tuning};
 use super::{Error, Topic};
 use crate::client::Delivery;
 use crate::method::Method;
-use crate::recovery::RecoveringClient;
+use crate::recovery::{Entity, RecoveringClient};
 use crate::{ChannelId, Client, DeliveryTag, RequestId, Text};
 
 /// One consumer of a [`Session`](super::Session).
@@ -85,6 +86,7 @@ pub(super) struct Consumers {
     /// A cancel has found its channel or the output full.
     has_refused_cancels: bool,
     pub(super) attendance: Attendance,
+    pub(super) idle_streams: IdleStreams,
 }
 
 impl Consumer {
@@ -158,6 +160,24 @@ impl Consumers {
         self.named(channel, tag).and_then(|all| all.front().copied()).or_else(replaced)
     }
 
+    /// Those of one channel, or of all.
+    pub(super) fn ids(&self, channel: Option<ChannelId>) -> Vec<ConsumerId> {
+        match channel {
+            Some(channel) => self.by_id.range(ids_on(channel)).map(|(id, _)| *id).collect(),
+            None => self.by_id.keys().copied().collect(),
+        }
+    }
+
+    /// Names a consumer as the application does, whatever the broker calls it.
+    pub(super) fn use_own_tag(&self, entity: &mut Entity) {
+        if let Entity::Consumer { channel, consumer_tag } = entity
+            && let Some(consumer) =
+                self.find(*channel, consumer_tag).and_then(|id| self.by_id.get(&id))
+        {
+            *consumer_tag = consumer.tag.clone();
+        }
+    }
+
     /// The consumer with the most bytes waiting beyond its prefetch.
     pub(super) fn furthest_behind(&self) -> Option<(ChannelId, Text<'static>)> {
         let (id, consumer) = self.by_id.iter().max_by_key(|(_, c)| c.inbox.backlog())?;
@@ -218,6 +238,9 @@ impl Consumers {
         match answer {
             Ok(Method::BasicConsumeOk(_)) => {
                 consumer.is_started = true;
+                if consumer.source == Source::Unseen {
+                    self.idle_streams.unasked.insert(id);
+                }
                 events.ready(Topic::Started(id));
             }
             Ok(_) => self.end(id, ConsumerEnd::Cancelled, client, events),
@@ -236,7 +259,7 @@ impl Consumers {
     ) {
         self.void(Some(channel));
         self.by_tag.remove(&channel);
-        for id in Vec::from_iter(self.by_id.range(ids_on(channel)).map(|(id, _)| *id)) {
+        for id in self.ids(Some(channel)) {
             self.end(id, ConsumerEnd::Closed(reason.clone()), client, events);
         }
     }

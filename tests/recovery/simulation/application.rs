@@ -193,7 +193,8 @@ impl Application {
                 fate = Fate::Safe;
             }
             Event::Client(ClientEvent::Failed { error, .. })
-                if !matches!(error, Error::ChannelClosed(_)) =>
+                if !matches!(error, Error::ChannelClosed(_) | Error::NotCarriedOut(_))
+                    || id.kind() == MethodKind::BasicCancel =>
             {
                 self.intent.apply(id.channel(), &method, None);
                 self.has_cut_off_a_request = true;

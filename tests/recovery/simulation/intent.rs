@@ -134,27 +134,25 @@ impl Intent {
                 let name = self.queues.values_mut().find(|name| *old == name.as_str());
                 *name.expect("a queue that nobody has is renamed") = new.to_string();
             }
-            Event::NotRestored { entity, cause } => {
-                assert!(self.cross_off(entity), "{entity} should have been restored: {cause}");
-            }
-            Event::Recovered => {
-                self.consumers.values_mut().for_each(|consumer| consumer.is_attached = true);
+            Event::NotRestored { entity, cause } => panic!("{entity} is not restored: {cause}"),
+            Event::Waiting { entity, cause } => {
+                let is_locked = cause.code() == Some(ReplyCode::RESOURCE_LOCKED);
+                assert!(is_locked || self.may_lack_an_end(entity), "{entity} waits: {cause}");
             }
             _ => {}
         }
     }
 
-    /// Tells whether it hung on something that a request with no known outcome had left behind.
-    fn cross_off(&mut self, entity: &Entity) -> bool {
+    /// Whether it hangs on something that a request with no known outcome had left behind, or that
+    /// the broker may delete with a dead connection.
+    fn may_lack_an_end(&self, entity: &Entity) -> bool {
+        let may_lack = |name: String| !self.is_declared(&name) || self.auto_delete.contains(&name);
         match entity {
-            Entity::Binding { source, destination, routing_key } => {
-                let (from, to) = (source.to_string(), self.first_name(destination.to_string()));
-                let is_dangling = !(self.is_declared(&from) && self.is_declared(&to));
-                self.bindings.remove(&(from, to, routing_key.to_string())) && is_dangling
+            Entity::Binding { source, destination, .. } => {
+                may_lack(source.to_string()) || may_lack(self.first_name(destination.to_string()))
             }
             Entity::Consumer { channel, consumer_tag } => {
-                let consumer = self.consumers.remove(&(*channel, consumer_tag.to_string()));
-                consumer.is_some_and(|consumer| !self.is_declared(&consumer.queue))
+                may_lack(self.consumers[&(*channel, consumer_tag.to_string())].queue.clone())
             }
             _ => false,
         }

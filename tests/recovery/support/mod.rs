@@ -105,12 +105,23 @@ pub fn outcomes(events: &[Event<'_>]) -> Vec<(u64, Outcome)> {
 /// What was not restored, each after the code of its refusal.
 pub fn casualties(events: &[Event<'_>]) -> Vec<String> {
     let casualty = |step| match step {
-        Event::NotRestored { entity, cause } => {
-            Some(format!("{} {entity}", cause.code().map_or(0, |code| code.0)))
-        }
+        Event::NotRestored { entity, cause } => Some(describe(&entity, &cause)),
         _ => None,
     };
     steps(events).into_iter().filter_map(casualty).collect()
+}
+
+/// What has begun to wait, each after the code of its refusal.
+pub fn waits(events: &[Event<'_>]) -> Vec<String> {
+    let wait = |step| match step {
+        Event::Waiting { entity, cause } => Some(describe(&entity, &cause)),
+        _ => None,
+    };
+    steps(events).into_iter().filter_map(wait).collect()
+}
+
+fn describe(entity: &Entity, cause: &Error) -> String {
+    format!("{} {entity}", cause.code().map_or(0, |code| code.0))
 }
 
 pub fn dials(events: &[Event<'_>]) -> usize {

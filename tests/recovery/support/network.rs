@@ -228,6 +228,15 @@ impl<C: Dialler, P: Peer> Network<C, P> {
         self.carry(Direction::ToPeer, usize::MAX) | self.carry(Direction::ToClient, usize::MAX)
     }
 
+    /// Carries all that the client has to the peer, and all the answers back. Tells whether there
+    /// was anything.
+    #[allow(dead_code, reason = "the fuzz target counts no round trips")]
+    pub fn round_trip(&mut self) -> bool {
+        let mut carry_all =
+            |way| std::iter::from_fn(|| self.carry(way, usize::MAX).then_some(())).count();
+        carry_all(Direction::ToPeer) + carry_all(Direction::ToClient) > 0
+    }
+
     /// Sleeps as a real loop does, so that a missing deadline is a hang here too. Tells whether the
     /// client's deadline, `own`, has come.
     pub fn sleep(&mut self, own: Option<Instant>, limit: Instant) -> bool {

@@ -23,6 +23,11 @@ impl Script {
         Self { config, server, secrets: Vec::new(), rule: Box::new(|_, _, _| false), now }
     }
 
+    pub fn named(product: &str) -> Self {
+        let script = Self::new();
+        Self { config: script.config.clone().property("product", product), ..script }
+    }
+
     /// `rule` tells whether it has dealt with the event.
     pub fn set_rule(
         &mut self,

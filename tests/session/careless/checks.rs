@@ -121,11 +121,12 @@ impl Application {
         assert_eq!(self.tap.open_channels(), open.count(), "the broker has other channels");
     }
 
-    /// Every consumer that has not ended waits for a delivery by now.
+    /// Every consumer that has not ended waits by now for a delivery, or visibly for its queue.
     fn check_queue(&self, name: &str) {
         let session = &self.world.client;
-        let live =
-            Vec::from_iter(self.consumers.values().filter(|c| c.queue == name && !c.is_done));
+        let open = self.consumers.iter().filter(|(_, c)| c.queue == name && !c.is_done);
+        let live = open.filter(|(id, _)| session.why_consumer_waits(**id).is_none());
+        let live = Vec::from_iter(live.map(|(_, consumer)| consumer));
         let Some(queue) = self.world.peer.queue(name) else {
             return assert!(live.is_empty(), "a consumer has outlived {name}");
         };

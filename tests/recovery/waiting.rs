@@ -1,0 +1,288 @@
+//! What the broker refuses for now: it waits visibly and is tried again, and the rest goes on.
+
+use crate::support::*;
+
+/// Loses the connection so that the broker keeps its exclusive queue `own` locked.
+fn locked_out(policy: Policy) -> (World, ChannelId) {
+    let (mut world, channel) = start_with(broker(), policy);
+    world.call(channel, exchange("x").auto_delete(true));
+    world.subscribe(channel, QueueDeclare::new("own").exclusive(true));
+    world.call(channel, QueueBind::new("own", "x", "k"));
+    world.subscribe(channel, QueueDeclare::new("shared"));
+    world.lose(Loss::ClientOnly);
+    let expected = [
+        "405 queue 'own'",
+        "405 binding from 'x' to 'own' with key 'k'",
+        "405 consumer 'own' on channel 1",
+    ];
+    assert_eq!(waits(&world.recovered()), expected);
+    (world, channel)
+}
+
+fn restored(events: &[Event<'_>]) -> Vec<String> {
+    let entity = |step| match step {
+        Event::Restored(entity) => entity.to_string(),
+        other => panic!("{other:?}"),
+    };
+    let mut all = Vec::from_iter(steps(events).into_iter().map(entity));
+    all.sort();
+    all
+}
+
+#[test]
+fn a_locked_queue_is_restored_once_the_dead_connection_lets_it_go() {
+    let (mut world, channel) = locked_out(Policy::new());
+    world.publish(channel, "shared", "meanwhile").unwrap();
+    world.publish(channel, "shared", "meanwhile").unwrap();
+    let delivered = deliveries(&world.settle()).len();
+    assert_eq!(delivered, 1, "the dead connection's consumer has the other");
+    assert_eq!(world.client.why_consumer_waits(channel, b"shared"), None);
+    let cause = world.client.why_consumer_waits(channel, b"own").unwrap();
+    assert_eq!((cause.code(), world.client.waiting().len()), (Some(ReplyCode(405)), 3));
+
+    assert_eq!(restored(&world.pass(4 * HEARTBEAT)).len(), 3);
+    assert_eq!((world.client.waiting(), world.client.deadline() > Some(world.now)), (vec![], true));
+    let tries = world.count_sent(MethodKind::QueueDeclare);
+    assert!((5..16).contains(&tries), "{tries} declarations are no backoff");
+    // The exchange fell with the old queue, after it had been declared again.
+    world.client.publish(channel, &BasicPublish::new("x", "k"), "at last").unwrap();
+    assert_eq!(deliveries(&world.settle())[0].display_body(), "at last");
+}
+
+#[test]
+fn with_a_limit_what_has_waited_that_long_is_reported_with_all_that_needed_it() {
+    let (mut world, channel) = locked_out(Policy::new().lock_timeout(2 * SECOND));
+    assert_eq!(
+        casualties(&world.pass(4 * HEARTBEAT)),
+        [
+            "405 queue 'own'",
+            "405 binding from 'x' to 'own' with key 'k'",
+            "405 consumer 'own' on channel 1"
+        ]
+    );
+    assert_eq!((world.peer.queue("own"), consumers(&world.peer, "shared")), (None, 1));
+    world.call(channel, BasicQos::new(1));
+}
+
+#[test]
+fn a_consumer_that_waits_for_a_locked_queue_can_be_cancelled() {
+    let (mut world, channel) = locked_out(Policy::new());
+    world.call(channel, BasicCancel::new("own"));
+    world.pass(4 * HEARTBEAT);
+    assert_eq!(consumers(&world.peer, "own"), 0);
+}
+
+#[test]
+fn a_consumer_ends_if_the_queue_that_it_waits_for_is_deleted() {
+    let (mut world, channel) = locked_out(Policy::new());
+    world.reap();
+    world.call(channel, QueueDelete::new("own"));
+    let cancelled = ClientEvent::Cancelled { channel, consumer_tag: "own".into() };
+    assert_eq!(world.pass(4 * HEARTBEAT), [Event::Client(cancelled)]);
+    assert_eq!(world.client.waiting(), []);
+}
+
+#[test]
+fn a_consumer_that_starts_late_does_not_undo_a_prefetch_that_is_on_its_way() {
+    let (mut world, channel) = locked_out(Policy::new());
+    world.call(channel, BasicQos::new(5));
+    world.reap();
+    // Asked for at each round trip, so that one is unanswered when the consumer starts.
+    world.now = world.client.deadline().unwrap();
+    let mut prefetch = 10;
+    while world.count_sent(MethodKind::BasicConsume) < 2 {
+        prefetch += 1;
+        world.client.request(channel, BasicQos::new(prefetch)).unwrap();
+        while world.next_event().is_some() {}
+        world.exchange_bytes();
+    }
+    world.settle();
+    let counts = world.sent().into_iter().filter_map(|method| match method {
+        Method::BasicQos(qos) => Some(qos.prefetch_count),
+        _ => None,
+    });
+    let counts = Vec::from_iter(counts.filter(|count| *count != 0));
+    assert!(counts.is_sorted() && counts.last() == Some(&prefetch), "{counts:?}");
+}
+
+/// A subscriber of the exchange `theirs`, which has come back to a broker that lacks it.
+fn ahead_of_the_owner(policy: Policy) -> (World, ChannelId) {
+    let (mut world, channel) = start_with(broker(), policy);
+    world.call(channel, ConfirmSelect::default());
+    world.call(channel, exchange("theirs"));
+    assert!(world.client.forget(&Entity::Exchange("theirs".into())));
+    world.subscribe(channel, QueueDeclare::new("q"));
+    world.call(channel, QueueBind::new("q", "theirs", "k"));
+    world.client.publish(channel, &BasicPublish::new("theirs", "k"), "cut off").unwrap();
+    world.replace_broker();
+    (world, channel)
+}
+
+#[test]
+fn a_binding_waits_for_as_long_as_somebody_elses_exchange_is_missing() {
+    let (mut world, channel) = ahead_of_the_owner(Policy::new());
+    let binding = "binding from 'theirs' to 'q' with key 'k'";
+    assert_eq!(waits(&world.recovered()), [format!("404 {binding}")]);
+    assert_eq!(world.pass(PATIENCE), []);
+    assert!(world.client.why_consumer_waits(channel, b"q").is_some(), "it is open and deaf");
+
+    let mut owner =
+        World::new(std::mem::replace(&mut world.peer, broker()), vec![config()], Policy::new(), 1);
+    owner.now = world.now;
+    owner.client = RecoveringClient::new(vec![config()], Policy::new(), 1, world.now).unwrap();
+    let (mut owner, theirs) = owner.opened();
+    owner.call(theirs, exchange("theirs"));
+    world.peer = owner.peer;
+    assert_eq!(restored(&world.pass(10 * SECOND)), [binding]);
+    assert_eq!(world.client.why_consumer_waits(channel, b"q"), None);
+    assert_eq!(bindings(&world.peer, "q"), ["theirs:k"]);
+}
+
+#[test]
+fn no_publish_to_an_exchange_that_waits_closes_the_channel() {
+    let (mut world, channel) = ahead_of_the_owner(Policy::new().republish(true));
+    let outcome = outcomes(&world.recovered()).remove(0);
+    assert!(
+        matches!(outcome, (1, Outcome::Unknown(cause)) if cause.code() == Some(ReplyCode(404)))
+    );
+    let to = BasicPublish::new("theirs", "k");
+    assert_eq!(world.client.publish(channel, &to, ""), Err(Error::Recovering));
+    world.publish(channel, "q", "").unwrap();
+    assert_eq!(outcomes(&world.settle()), [(2, Outcome::Acked)]);
+
+    world.call(channel, exchange("theirs"));
+    assert_eq!(restored(&world.settle()).len(), 1);
+    world.client.publish(channel, &to, "").unwrap();
+    assert_eq!(deliveries(&world.settle()).len(), 1);
+}
+
+#[test]
+fn a_consumer_waits_for_somebody_elses_queue_and_disturbs_no_other() {
+    let (mut world, channel) = start();
+    world.subscribe(channel, QueueDeclare::temporary().auto_delete(true));
+    for number in 0..30 {
+        let queue = format!("theirs {number}");
+        world.peer.declare_queue("/", QueueDeclare::new(&queue)).unwrap();
+        world.call(channel, consume(&queue, &queue));
+    }
+    assert_eq!(waits(&world.move_to_empty_broker()).len(), 30);
+    assert_eq!(world.pass(600 * SECOND), []);
+    world.peer.seed("theirs 7", "at last").unwrap();
+    let events = world.pass(10 * SECOND);
+    assert_eq!(restored(&events), ["consumer 'theirs 7' on channel 1"]);
+    assert_eq!((deliveries(&events).len(), world.count_sent(MethodKind::BasicConsume)), (1, 2));
+}
+
+#[test]
+fn an_exclusive_consumer_waits_for_the_dead_connections_and_disturbs_no_other() {
+    for auto_delete in [false, true] {
+        let (mut world, channel) = start();
+        world.subscribe(channel, QueueDeclare::new("a"));
+        world.declare(channel, QueueDeclare::new("q").auto_delete(auto_delete));
+        world.call(channel, QueueBind::new("q", "amq.direct", "k"));
+        world.call(channel, consume("q", "alone").exclusive(true));
+        world.lose(Loss::ClientOnly);
+        assert_eq!(waits(&world.recovered()), ["403 consumer 'alone' on channel 1"]);
+        assert_eq!(restored(&world.pass(6 * HEARTBEAT)), ["consumer 'alone' on channel 1"]);
+        world.client.publish(channel, &BasicPublish::new("amq.direct", "k"), "").unwrap();
+        assert_eq!(deliveries(&world.settle())[0].consumer_tag(), "alone");
+    }
+}
+
+/// Has the server answer every request that names the queue `away` as `answer` says.
+fn with_a_queue_away(
+    prepare: fn(&mut World<Script>, ChannelId),
+    answer: fn(&mut amqp_sansio::Server, RequestId, Instant),
+) -> (World<Script>, ChannelId) {
+    let (mut world, channel) = start_with(Script::new(), Policy::new());
+    prepare(&mut world, channel);
+    world.call(channel, consume("away", "waits"));
+    world.subscribe(channel, QueueDeclare::new("here"));
+    let mut held = std::collections::BTreeSet::new();
+    world.peer.set_rule(move |server, event, now| {
+        let server::Event::Request { id, method } = event else { return false };
+        if method.to_string().contains(r#"queue="away""#) && held.insert(id.channel()) {
+            answer(server, *id, now);
+        }
+        held.contains(&id.channel())
+    });
+    let events = world.bounce();
+    assert!(waits(&events).last().unwrap().ends_with("consumer 'waits' on channel 1"));
+    assert_eq!(world.count_sent(MethodKind::BasicConsume), 1);
+    (world, channel)
+}
+
+const PREPARATIONS: [fn(&mut World<Script>, ChannelId); 3] = [
+    |_, _| {},
+    |world, channel| _ = world.declare(channel, QueueDeclare::new("away")),
+    |world, channel| _ = world.call(channel, QueueBind::new("away", "amq.direct", "k")),
+];
+
+#[test]
+fn a_queue_that_is_refused_with_404_is_waited_for_whatever_the_words() {
+    for prepare in PREPARATIONS {
+        let (mut world, _) = with_a_queue_away(prepare, |server, id, now| {
+            let text = "queue 'away' may be stopping or being demoted";
+            server.refuse(id, ReplyCode::NOT_FOUND, text, now).unwrap();
+        });
+        let recorded = world.client.recorded();
+        assert_eq!(world.pass(PATIENCE), []);
+        world.peer.set_rule(|_, _, _| false);
+        assert_eq!(restored(&world.pass(10 * SECOND)).len(), recorded - 2);
+        assert_eq!(world.count_sent(MethodKind::BasicConsume), 2);
+    }
+}
+
+#[test]
+fn a_queue_that_the_broker_is_slow_to_answer_for_holds_up_the_rest_for_seconds_only() {
+    for prepare in PREPARATIONS {
+        let (world, channel) = with_a_queue_away(prepare, |_, _, _| {});
+        assert!(world.now < Instant::from(4 * SECOND));
+        assert!(world.client.why_consumer_waits(channel, b"waits").unwrap().is_timeout());
+    }
+}
+
+#[test]
+fn a_link_that_goes_silent_is_not_taken_for_a_slow_queue() {
+    let (mut world, channel) = start();
+    world.subscribe(channel, QueueDeclare::new("q"));
+    world.lose(Loss::BothSides);
+    world.until_sent(MethodKind::BasicConsume);
+    world.lose(Loss::Silent);
+    assert_eq!(steps(&world.pass(HEARTBEAT)), []);
+}
+
+#[test]
+fn what_the_application_forgets_is_not_restored_and_is_not_deleted() {
+    let (mut world, channel) = start();
+    world.call(channel, exchange("x"));
+    for queue in ["kept", "dropped"] {
+        world.declare(channel, QueueDeclare::new(queue));
+        for (exchange, key) in [("x", "k"), ("amq.direct", "a"), ("amq.direct", "b")] {
+            world.call(channel, QueueBind::new(queue, exchange, key));
+        }
+    }
+    let (source, destination, routing_key) = ("amq.direct".into(), "kept".into(), "a".into());
+    let binding = Entity::Binding { source, destination, routing_key };
+    for entity in [Entity::Queue("dropped".into()), Entity::Exchange("x".into()), binding] {
+        assert!(world.client.entities().contains(&entity));
+        assert_eq!([(); 2].map(|()| world.client.forget(&entity)), [true, false]);
+    }
+    assert_eq!((world.settle(), bindings(&world.peer, "dropped").len()), (vec![], 3));
+    assert_eq!(waits(&world.move_to_empty_broker()), [""; 0]);
+    assert_eq!(
+        (world.peer.queues().len(), bindings(&world.peer, "kept")),
+        (1, vec!["amq.direct:b".into()])
+    );
+}
+
+#[test]
+fn what_is_forgotten_while_it_waits_is_tried_no_more() {
+    let (mut world, _) = ahead_of_the_owner(Policy::new());
+    world.recovered();
+    let (binding, _) = world.client.waiting().remove(0);
+    assert!(world.client.forget(&binding));
+    let tries = world.count_sent(MethodKind::ExchangeDeclare);
+    assert_eq!((world.pass(PATIENCE), world.client.waiting()), (vec![], vec![]));
+    assert_eq!(world.count_sent(MethodKind::ExchangeDeclare), tries);
+}
