@@ -162,6 +162,14 @@ impl Error {
         self.close_reason().is_some_and(|reason| reason.method == Some(kind.id()))
     }
 
+    /// Whether the server may have closed the connection over one channel too many. At a user's
+    /// limit, RabbitMQ names no method.
+    pub(crate) fn is_over_a_channel(&self) -> bool {
+        let is_unnamed =
+            |reason: &CloseReason| reason.method.is_none() && reason.code == ReplyCode::NOT_ALLOWED;
+        self.is_over(MethodKind::ChannelOpen) || self.close_reason().is_some_and(is_unnamed)
+    }
+
     /// The error for a rule that the caller, not the peer, was about to break.
     #[cold]
     pub(crate) fn local(fault: impl Into<Fault>) -> Self {

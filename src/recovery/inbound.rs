@@ -327,8 +327,7 @@ impl RecoveringClient {
     /// Ends the channels that the broker has closed the connection over, as one too many. Restoring
     /// them would end each new connection too.
     pub(super) fn end_refused_channels(&mut self, cause: &Error) {
-        let Some(reason) = cause.close_reason().filter(|_| cause.is_over(MethodKind::ChannelOpen))
-        else {
+        let Some(reason) = cause.close_reason().filter(|_| cause.is_over_a_channel()) else {
             return;
         };
         for channel in self.records.ids() {

@@ -200,11 +200,6 @@ impl RecoveringClient {
         core::mem::take(&mut self.has_resumed)
     }
 
-    /// Whether commands have been taken that wait for the first connection to open.
-    pub(crate) fn has_early_commands(&self) -> bool {
-        !self.has_opened && self.phase != Phase::Ending && !self.records.ids().is_empty()
-    }
-
     /// Whether the client is between [`Event::Lost`] and [`Event::Recovered`].
     #[inline]
     pub fn is_recovering(&self) -> bool {

@@ -118,7 +118,8 @@ impl Session {
             closing.deadline = closing.deadline.max(self.now + timeout);
         }
         // Until the open is answered, a close would drop what has gone out with the handshake.
-        if unconfirmed > 0 || closing.is_sent || self.client.has_early_commands() {
+        let is_early = !self.has_opened && (self.has_unanswered || self.client.is_open());
+        if unconfirmed > 0 || closing.is_sent || is_early {
             return;
         }
         self.note_interruptions();

@@ -8,7 +8,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use super::census::Census;
 use super::source::Source;
 use super::{ConsumerId, Session};
-use crate::method::{Method, MethodKind, QueueDeclare};
+use crate::method::{Method, QueueDeclare};
 use crate::{Error, RequestId};
 
 #[derive(Default)]
@@ -58,8 +58,7 @@ impl Session {
                     self.client.mark_idle_stream(id.channel, consumer.present_tag());
                 }
             }
-            // A broker that allows no more channels would end each new connection too.
-            Err(error) if error.is_retryable() && !error.is_over(MethodKind::ChannelOpen) => {
+            Err(error) if error.is_retryable() => {
                 streams.unasked.insert(id);
             }
             _ => {}

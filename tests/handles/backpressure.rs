@@ -53,7 +53,8 @@ fn deadlines_hold_while_a_blocking_broker_does_not_read() {
 fn a_publisher_that_outruns_the_socket_waits_and_close_sends_all_it_had() {
     paused(async || {
         let (connection, _channel, mut peer) = open(options().send_buffer(64 * KIB)).await;
-        let channel = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+        let channel =
+            peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
         let mut accepted = 0;
         while !waits(&mut pin!(channel.publish("", "q", numbered(accepted, KIB)))).await {
             accepted += 1;
@@ -154,7 +155,7 @@ fn a_publish_that_waits_for_room_learns_at_once_that_its_channel_closed() {
 fn flush_waits_for_a_publish_that_is_queued_behind_a_request() {
     paused(async || {
         let (connection, channel, mut peer) = open(options()).await;
-        let other = peer.serving(connection.open_channel()).await.unwrap();
+        let other = peer.serving(opened(connection.open_channel())).await.unwrap();
         // The cancel of a dropped consume waits for that consume's reply.
         assert!(waits(&mut Box::pin(channel.consume("q"))).await);
         channel.publish("", "q", "held back too").await.unwrap();

@@ -46,8 +46,8 @@ macro_rules! calls {
 fn requests<'a>(channel: &'a Channel, plain: &'a Channel) -> Vec<Call<'a>> {
     let connection = channel.connection();
     calls![
-        connection.open_channel(),
-        connection.open_channel_without_confirms(),
+        opened(connection.open_channel()),
+        opened(connection.open_channel_without_confirms()),
         connection.rpc_client(),
         connection.update_secret("token", "expiry"),
         channel.call(QueueDeclare::new("dropped")),
@@ -79,7 +79,8 @@ fn a_dropped_request_leaves_no_channel_consumer_message_or_reply_behind() {
         for index in 0.. {
             for turns in 0.. {
                 let (connection, channel, mut peer) = open(options()).await;
-                let plain = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+                let plain =
+                    peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
                 peer.serving(plain.begin_transaction()).await.unwrap();
                 let before = peer.census();
                 let Some((name, call)) = requests(&channel, &plain).into_iter().nth(index) else {

@@ -32,6 +32,16 @@ async fn outcomes(
 }
 
 #[test]
+fn a_channels_opening_and_its_mode_go_out_with_its_first_call() {
+    paused(async || {
+        let (connection, _channel, mut peer) = open(options()).await;
+        let channel = connection.open_channel().await.unwrap();
+        let _confirmation = channel.publish("", "q", "").await.unwrap();
+        assert_eq!(peer.drain().await, ["channel.open", "confirm.select", "basic.publish"]);
+    });
+}
+
+#[test]
 fn confirms_are_on_unless_the_plain_variant_is_asked_for() {
     paused(async || {
         let (connection, _channel, mut peer) = open(options()).await;
@@ -111,7 +121,8 @@ fn a_return_that_fits_two_publishes_counts_against_both() {
 fn a_return_from_before_confirm_mode_is_seen_and_attaches_to_no_later_publish() {
     paused(async || {
         let (connection, _channel, mut peer) = open(options()).await;
-        let channel = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+        let channel =
+            peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
         let mut events = connection.events();
         publish_all(&channel, &["twin"]).await;
         assert!(waits(&mut pin!(channel.call(ConfirmSelect::default()))).await);
@@ -186,8 +197,9 @@ fn a_publish_that_cannot_be_framed_writes_nothing_and_takes_no_number() {
 fn a_message_that_is_confirmed_or_committed_is_persistent_unless_it_says_otherwise() {
     paused(async || {
         let (connection, confirmed, mut peer) = open(options()).await;
-        let plain = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
-        let transactional = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+        let plain = peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
+        let transactional =
+            peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
         peer.serving(transactional.begin_transaction()).await.unwrap();
         let some = Properties::new().with_header("k", 1).with_message_id("id");
         for (channel, persists) in [(&confirmed, true), (&transactional, true), (&plain, false)] {
@@ -205,7 +217,7 @@ fn a_message_that_is_confirmed_or_committed_is_persistent_unless_it_says_otherwi
 fn a_refused_publish_without_confirms_fails_the_connections_close() {
     paused(async || {
         let (connection, _channel, mut peer) = open(options()).await;
-        let plain = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+        let plain = peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
         plain.publish("missing", "", "").await.unwrap();
         peer.send(2, not_found().class_id(60u16).method_id(40u16)).await;
         peer.serve().await;

@@ -145,7 +145,7 @@ fn dropping_the_driver_fails_whatever_waits() {
         let (connection, driver) = Connection::over(Tokio, Compat(near), options()).unwrap();
         let (driver, mut peer) = (spawn(driver), Peer::new(far));
         peer.greet().await;
-        let channel = peer.serving(connection.open_channel()).await.unwrap();
+        let channel = peer.serving(opened(connection.open_channel())).await.unwrap();
         let mut consumer = peer.serving(channel.consume("q")).await.unwrap();
         let confirmation = channel.publish("", "q", "").await.unwrap();
         let stopping = async { driver.abort() };
@@ -224,7 +224,7 @@ fn a_call_before_the_first_connection_has_a_deadline_and_each_attempt_is_an_even
             Connection::dial(Tokio, options.call_timeout(Duration::from_millis(200))).unwrap();
         let mut events = connection.events();
         spawn(driver);
-        must_be!(connection.open_channel().await, Err(Error::Timeout("the connection to open")));
+        must_be!(connection.open_channel().await, Err(Error::NotConnected(cause)) if matches!(*cause, Error::Connect { .. }));
         for attempt in 1..=2 {
             must_be!(events.recv().await, Some(ConnectionEvent::Reconnecting { attempt: it, .. }) if it == attempt);
             let cause = must_be!(events.recv().await, Some(ConnectionEvent::AttemptFailed { cause, .. }) => cause);

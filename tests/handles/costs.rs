@@ -51,7 +51,7 @@ pub async fn roomy() -> (Channel, Peer, Arc<AtomicUsize>) {
     let mut peer = Peer::new(far);
     let connecting = connect_stream(Counted(near, writes.clone()), options().prefetch(0));
     let connection = join!(connecting, peer.greet()).0.unwrap();
-    let channel = peer.serving(connection.open_channel()).await.unwrap();
+    let channel = peer.serving(opened(connection.open_channel())).await.unwrap();
     writes.store(0, Relaxed);
     (channel, peer, writes)
 }

@@ -13,7 +13,7 @@ fn a_forced_close_ends_everything_pending_and_later_with_its_reason() {
             join!(
                 async { channel.declare_queue("sent").await.map(drop) },
                 async { channel.declare_queue("held back").await.map(drop) },
-                async { connection.open_channel().await.map(drop) },
+                async { opened(connection.open_channel()).await.map(drop) },
                 confirmation.unwrap(),
                 async { consumer.recv().await.map(drop) },
                 async { rpc.call("", "q", "").await.map(drop) },
@@ -55,7 +55,7 @@ fn a_close_is_still_read_after_a_write_has_failed() {
         let (near, far) = tokio::net::UnixStream::pair().unwrap();
         let mut peer = Peer::new(far);
         let connection = join!(connect_stream(near, options()), peer.greet()).0.unwrap();
-        let channel = peer.serving(connection.open_channel()).await.unwrap();
+        let channel = peer.serving(opened(connection.open_channel())).await.unwrap();
         // A spawned task makes the driver run before the runtime next asks the system.
         let crossing = spawn(async move {
             peer.send(0, forced_close()).await;
@@ -76,7 +76,7 @@ fn a_stream_that_cannot_be_written_but_stays_silent_ends_the_connection() {
         let (far_in, _far_out) = peer.stream.into_inner();
         drop(far_in);
         must_be!(
-            connection.open_channel().await,
+            opened(connection.open_channel()).await,
             Err(Error::Protocol(CoreError::Disconnected { .. }))
         );
     });
@@ -177,12 +177,12 @@ fn a_channel_number_is_not_reused_until_its_close_is_answered() {
         let (connection, first, mut peer) = open(options().configure(|c| c.channel_max(2))).await;
         drop(first);
         let close = peer.expect("channel.close").await;
-        let second = peer.serving(connection.open_channel()).await.unwrap();
+        let second = peer.serving(opened(connection.open_channel())).await.unwrap();
         assert_eq!(second.id().number(), 2);
         assert_says(connection.open_channel().await, "channel_max");
         peer.answer(close).await;
         settle().await;
-        assert_eq!(peer.serving(connection.open_channel()).await.unwrap().id().number(), 1);
+        assert_eq!(peer.serving(opened(connection.open_channel())).await.unwrap().id().number(), 1);
     });
 }
 
@@ -194,7 +194,7 @@ fn a_closed_channel_keeps_its_reason_and_cannot_touch_its_successor() {
         peer.send(1, not_found()).await;
         old.closed().await;
         // The peer panics if the open overtakes the close-ok.
-        let new = peer.serving(connection.open_channel()).await.unwrap();
+        let new = peer.serving(opened(connection.open_channel())).await.unwrap();
         let _fresh = peer.serving(new.get(FULL)).await.unwrap();
         assert_code(stale.ack(), 404);
         assert_code(old.publish("", "q", "").await, 404);
@@ -207,7 +207,8 @@ fn a_closed_channel_keeps_its_reason_and_cannot_touch_its_successor() {
 fn a_publisher_notices_a_silent_peer_within_two_heartbeat_periods() {
     paused(async || {
         let (connection, _channel, mut peer) = open(options().heartbeat(secs(5))).await;
-        let channel = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+        let channel =
+            peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
         let publishing = async {
             loop {
                 match channel.publish("", "q", "into the void").await {

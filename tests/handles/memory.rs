@@ -58,7 +58,7 @@ fn channels_consumers_calls_and_listeners_leave_nothing_behind() {
     let churn = async |channel: &Channel, peer: &mut Peer| {
         let connection = channel.connection();
         for _ in 0..1000 {
-            let short_lived = peer.serving(connection.open_channel()).await.unwrap();
+            let short_lived = peer.serving(opened(connection.open_channel())).await.unwrap();
             _ = peer.serving(short_lived.consume(FULL)).await.unwrap();
             _ = peer.serving(channel.consume(FULL)).await.unwrap();
             poll_once(channel.get(FULL)).await;
@@ -73,7 +73,7 @@ fn channels_consumers_calls_and_listeners_leave_nothing_behind() {
 }
 
 async fn return_many(connection: &Connection, peer: &mut Peer) -> Channel {
-    let plain = peer.serving(connection.open_channel_without_confirms()).await.unwrap();
+    let plain = peer.serving(opened(connection.open_channel_without_confirms())).await.unwrap();
     for number in 0..4000 {
         peer.give_back(2, numbered(number, 8 * KIB)).await;
     }
@@ -115,7 +115,7 @@ fn an_unread_listener_is_bounded_stalls_nothing_and_is_told_what_it_missed() {
 fn an_announced_size_is_checked_and_never_reserved() {
     let announce = async |channel: &Channel, peer: &mut Peer| {
         let properties = Properties::new();
-        let other = peer.serving(channel.connection().open_channel()).await.unwrap();
+        let other = peer.serving(opened(channel.connection().open_channel())).await.unwrap();
         for (number, size) in [(1, 100 << 20), (2, 5 << 30)] {
             let method = Payload::Method(BasicReturn::default().into());
             let start = [method, header(size, &properties), Payload::Body(b"the first bytes")];

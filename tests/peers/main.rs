@@ -10,4 +10,5 @@
 mod dump;
 mod examples;
 mod pika;
+mod pipelines;
 mod rabbitmq;

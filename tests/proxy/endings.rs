@@ -39,7 +39,7 @@ fn closed_channels_are_freed_upstream() {
             assert_code(connection.open_channel().unwrap().purge_queue("missing"), 404);
         }
         let _both = [(); 2].map(|()| connection.open_channel().unwrap());
-        assert_code(connection.open_channel(), 530);
+        assert_code(connection.open_channel().and_then(|channel| channel.opened()), 530);
     });
 }
 

@@ -247,6 +247,7 @@ fn a_connection_gives_back_what_one_burst_of_events_took() {
         for _ in 0..60_000 {
             client.request(channel, qos()).unwrap();
         }
+        discard_output(&mut client);
         assert_eq!(skim(&mut client, &script().method(1, channel_close(404)).0), 60_002);
     });
     assert!(kept < MIB as i64, "{kept}");

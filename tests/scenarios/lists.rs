@@ -98,6 +98,12 @@ macro_rules! portable_scenarios {
                 a_delivery_is_passed_on_without_what_the_broker_would_act_on,
                 a_reopened_channels_prefetch_stays_global,
             }
+            distance {
+                a_topology_is_declared_in_one_call_and_restored,
+                a_topologys_refusal_names_its_entity_and_closes_no_channel,
+                publishes_and_acks_that_meet_a_commit_wait_for_it,
+                a_lazy_connection_waits_for_a_broker_that_is_not_up_yet,
+            }
             rpc {
                 concurrent_requests_get_their_own_replies,
                 a_late_reply_is_not_given_to_the_next_request,
@@ -125,7 +131,10 @@ macro_rules! portable_scenarios {
                 a_server_named_queue_is_renamed_and_answers_to_its_first_name,
                 an_exclusive_queue_is_restored_once_the_dead_connection_lets_go,
                 an_exclusive_queue_that_stays_locked_is_reported,
-                a_consumer_whose_queue_has_gone_ends_and_the_rest_recovers,
+                a_consumer_whose_queue_has_gone_waits_for_it_and_the_rest_recovers,
+                a_subscriber_that_is_back_before_its_exchange_waits_for_it,
+                an_exclusive_consumer_waits_for_the_dead_connections,
+                a_forgotten_queue_is_not_brought_back,
                 what_was_undone_is_not_restored,
                 a_consumer_is_restored_with_its_edited_arguments,
                 a_refused_channel_stays_closed_until_it_is_reopened,
@@ -186,6 +195,9 @@ macro_rules! slow_scenarios {
             connections {
                 heartbeats_flow_while_the_application_is_busy,
             }
+            distance {
+                a_lazy_connections_calls_time_out_with_the_brokers_refusal,
+            }
             reconnecting {
                 a_silent_network_is_survived,
             }
@@ -215,6 +227,7 @@ macro_rules! rabbitmq_scenarios {
                 consumers_that_join_a_busy_stream_miss_nothing,
                 a_dropped_stream_consumer_leaves_the_connection_open,
                 a_recovered_stream_consumer_resumes_after_its_last_offset,
+                a_stream_consumer_that_has_had_nothing_misses_nothing_of_an_outage,
             }
             tls {
                 tls_trusts_only_the_given_authority,

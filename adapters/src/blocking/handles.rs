@@ -81,6 +81,7 @@ handle!(#[derive(Clone)] Connection {
 
 handle!(#[derive(Clone)] Channel {
     fn id() -> ChannelId;
+    async fn opened() -> Result<()>;
     async fn call<'m>(method: impl Into<Method<'m>>) -> Result<Method<'static>>;
     fn send<'m>(method: impl Into<Method<'m>>) -> Result<()>;
     async fn declare_exchange(declare: ExchangeDeclare<'_>) -> Result<()>;

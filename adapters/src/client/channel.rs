@@ -100,6 +100,12 @@ impl Channel {
         self.0.id
     }
 
+    /// Waits until the broker has opened the channel and accepted its settings. Other calls need not
+    /// wait for that. Cancel-safe.
+    pub async fn opened(&self) -> Result<()> {
+        self.connection().call(|session| session.poll_channel_opened(self.id())).await
+    }
+
     /// The connection that it belongs to.
     pub fn connection(&self) -> &Connection {
         &self.0.connection

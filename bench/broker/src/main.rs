@@ -3,7 +3,7 @@
 //! `scripts/with-rabbitmq cargo run --manifest-path bench/Cargo.toml --release -p bench-broker`
 //!
 //! The arguments pick from `start`, `idle` and `rates`. `queue` is the first row of `rates`. `prefetch`
-//! runs only when it is named. Those three need AMQP_URL.
+//! and `distance` run only when they are named. Those four need AMQP_URL.
 
 mod distance;
 mod idle;
@@ -15,6 +15,7 @@ mod rates;
 #[path = "../../../tests/proxy/raw.rs"]
 #[allow(dead_code, reason = "shared with the proxy's tests")]
 mod raw;
+mod round_trips;
 
 use std::time::Instant;
 
@@ -32,10 +33,13 @@ async fn main() {
             "idle" => idle::compare(),
             "rates" => rates::compare(false).await,
             "prefetch" => prefetch::compare().await,
+            "distance" => round_trips::compare().await,
             "queue" => rates::compare(true).await,
             "serve-broker" => idle::serve_broker().await,
             "serve-adapter" => idle::serve_adapter().await,
-            other => panic!("{other} is not one of start, idle, rates, queue and prefetch"),
+            other => {
+                panic!("{other} is not one of start, idle, rates, queue, prefetch and distance")
+            }
         }
     }
 }

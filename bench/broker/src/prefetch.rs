@@ -7,14 +7,16 @@ use amqp_sansio_adapters::method::QueueDeclare;
 use amqp_sansio_adapters::tokio::connect;
 use amqp_sansio_adapters::{Channel, Options, Result};
 
-use crate::{distance, median};
+use crate::distance::Relay;
+use crate::median;
 
 const QUEUE: &str = "bench-prefetch";
 const ROUNDS: usize = 5;
 
 pub async fn compare() {
     let near = std::env::var("AMQP_URL").expect("AMQP_URL must name a RabbitMQ");
-    let far = distance::relay(&near, Duration::from_millis(40)).await;
+    let relay = Relay::to(&near, Duration::from_millis(40)).await;
+    let far = relay.url.clone();
     let owner = connect(&*near).await.unwrap().open_channel().await.unwrap();
     let classic = QueueDeclare::new(QUEUE);
     let quorum = classic.clone().quorum();

@@ -73,7 +73,7 @@ impl RecoveringClient {
             {
                 self.emit(Event::NotRestored { entity: self.entity_of(&item), cause });
             }
-            _ if task.is_announced => self.emit(Event::Restored(self.entity_of(&item))),
+            _ if task.announced.is_some() => self.emit(Event::Restored(self.entity_of(&item))),
             _ => {}
         }
     }

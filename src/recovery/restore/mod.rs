@@ -19,7 +19,6 @@ use core::time::Duration;
 pub(super) use self::tasks::Item;
 use self::tasks::{Refusal, State, Task};
 use super::{Event, Phase, RecoveringClient};
-use crate::method::MethodKind;
 use crate::{ChannelId, Error, Instant, RequestId, client};
 
 /// A task that has ended this many connections in a row is set aside, so that the rest can recover.
@@ -172,7 +171,7 @@ impl RecoveringClient {
     /// Drops all that concerns a connection that is lost.
     pub(super) fn interrupt_restoration(&mut self, cause: &Error) {
         let Restoration { mut history, scratch, .. } = core::mem::take(&mut self.restoration);
-        if cause.is_over(MethodKind::ChannelOpen) {
+        if cause.is_over_a_channel() {
             history.is_short_of_channels = true;
             if self.phase == Phase::Up && !scratch.is_empty() {
                 history.no_retry_before = self.now + CHANNEL_LIMIT_PAUSE;

@@ -43,8 +43,8 @@ pub(super) struct Task {
     pub(super) is_check: bool,
     pub(super) refusal: Option<Refusal>,
     pub(super) refusals: u32,
-    /// The application has been told that it waits.
-    pub(super) is_announced: bool,
+    /// The cause with which the application has been told that it waits.
+    pub(super) announced: Option<Error>,
 }
 
 impl Item {

@@ -33,7 +33,7 @@ impl RecoveringClient {
             if let State::Waiting { not_before } = task.state {
                 first_retry = Instant::earliest(first_retry, Some(not_before));
             }
-            if is_own && !core::mem::replace(&mut task.is_announced, true) {
+            if is_own && task.announced.replace(cause.clone()).is_none() {
                 self.emit(Event::Waiting { entity, cause });
             }
         }
@@ -121,8 +121,7 @@ impl RecoveringClient {
     }
 
     fn why_waiting(&self, item: &Item) -> Option<&Error> {
-        let is_announced = self.restoration.tasks.get(item)?.is_announced && self.is_wanted(item);
-        Some(&self.refusal_of(item).filter(|_| is_announced)?.cause)
+        self.restoration.tasks.get(item)?.announced.as_ref().filter(|_| self.is_wanted(item))
     }
 
     /// Why a consumer, or a binding of its queue, waits to be restored, if one does.

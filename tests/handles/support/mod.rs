@@ -56,6 +56,12 @@ pub fn bounded(test: impl FnOnce() + Send + 'static) {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
+/// A channel, once the peer has opened it.
+pub async fn opened(opening: impl Future<Output = Result<Channel>>) -> Result<Channel> {
+    let channel = opening.await?;
+    channel.opened().await.map(|()| channel)
+}
+
 pub fn runtime(is_paused: bool) -> tokio::runtime::Runtime {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().start_paused(is_paused).build().unwrap()

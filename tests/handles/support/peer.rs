@@ -78,7 +78,7 @@ pub async fn open(options: Options) -> (Connection, Channel, Peer) {
     let (near, far) = duplex(PIPE);
     let mut peer = Peer::new(far);
     let connection = join!(connect_stream(near, options), peer.greet()).0.unwrap();
-    let channel = peer.serving(connection.open_channel()).await.unwrap();
+    let channel = peer.serving(opened(connection.open_channel())).await.unwrap();
     (connection, channel, peer)
 }
 

@@ -45,9 +45,14 @@ impl Driver {
         Self::connect(uri().config).unwrap()
     }
 
-    /// Logs in and opens a channel.
     pub fn connect(config: ClientConfig) -> Result<Self, Error> {
-        let Uri { host, port, .. } = uri();
+        let mut uri = uri();
+        uri.config = config;
+        Self::at(uri)
+    }
+
+    /// Logs in and opens a channel.
+    pub fn at(Uri { host, port, config, .. }: Uri) -> Result<Self, Error> {
         let socket = TcpStream::connect((host, port)).expect("RabbitMQ must be running");
         socket.set_nodelay(true).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();

@@ -1,6 +1,6 @@
 //! The client role against the RabbitMQ that `AMQP_URL` names.
 
-mod driver;
+pub mod driver;
 
 mod connection;
 mod consuming;

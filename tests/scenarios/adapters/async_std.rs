@@ -1,4 +1,4 @@
-use amqp_sansio_adapters::async_std::{connect, connect_stream};
+use amqp_sansio_adapters::async_std::{connect, connect_lazy, connect_stream};
 use async_std::net::TcpStream;
 pub use async_std::task::block_on;
 use async_std::task::spawn;

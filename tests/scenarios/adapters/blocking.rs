@@ -2,7 +2,7 @@ use std::net::TcpStream;
 
 use amqp_sansio_adapters::Result;
 use amqp_sansio_adapters::blocking::{
-    Channel, Confirmation, Connection, Consumer, Events, connect, connect_stream,
+    Channel, Confirmation, Connection, Consumer, Events, connect, connect_lazy, connect_stream,
 };
 pub use futures_lite::future::block_on;
 

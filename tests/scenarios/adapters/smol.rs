@@ -1,4 +1,4 @@
-use amqp_sansio_adapters::smol::{connect, connect_stream};
+use amqp_sansio_adapters::smol::{connect, connect_lazy, connect_stream};
 pub use smol::block_on;
 use smol::net::TcpStream;
 use smol::spawn;

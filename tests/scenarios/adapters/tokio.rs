@@ -1,4 +1,4 @@
-use amqp_sansio_adapters::tokio::{connect, connect_stream};
+use amqp_sansio_adapters::tokio::{connect, connect_lazy, connect_stream};
 use tokio::net::TcpStream;
 
 use super::asynchronous::*;

@@ -8,6 +8,7 @@ use crate::programs::stdout;
 use crate::target::{self, Broker, Scenario, Target};
 
 mod tls_example;
+mod users;
 
 tests! {
     attributes: [#[ignore = "needs RabbitMQ"]],

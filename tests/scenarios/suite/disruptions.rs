@@ -91,7 +91,7 @@ pub async fn a_forced_close_ends_every_pending_call_and_confirmation(target: Tar
         pending!(channel => err!(channel.get(&queue))),
         pending!(channel => err!(channel.publish("", "", "held back"))),
         pending!(channel => err!(channel.wait_for_confirms())),
-        pending!(connection => err!(connection.open_channel())),
+        pending!(connection => err!(ok!(connection.open_channel()).opened())),
     ];
     pause(MOMENT).await;
 

@@ -17,6 +17,7 @@ pub mod connections;
 pub mod consuming;
 pub mod credentials;
 pub mod disruptions;
+pub mod distance;
 pub mod exit;
 pub mod guarantees;
 pub mod outages;

@@ -130,3 +130,21 @@ pub async fn a_recovered_stream_consumer_resumes_after_its_last_offset(target: T
     assert_idle(&mut consumer).await;
     ok!(client.channel.delete_queue(&stream));
 }
+
+pub async fn a_stream_consumer_that_has_had_nothing_misses_nothing_of_an_outage(target: Target) {
+    let (mut client, owner) = (Relayed::start(&target).await, outsider(&target).await);
+    let stream = stream_of(&owner, 0).await;
+    let said = read_from(&client.channel, &stream, StreamOffset::Next).await;
+    let unsaid = ok!(client.channel.consume(&stream));
+    let mut plain = ok!(client.channel.consume(&ok!(owner.declare_queue(durable_queue()))));
+    assert_idle(&mut plain).await;
+    client.go_down().await;
+    fill(&owner, &stream, 0..30).await;
+    assert_matches!(client.come_back().await[..], []);
+    for mut consumer in [said, unsaid] {
+        for number in 0..30 {
+            assert_eq!(take(&mut consumer).await, number.to_string());
+        }
+    }
+    ok!(owner.delete_queue(&stream));
+}

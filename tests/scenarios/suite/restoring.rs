@@ -36,20 +36,25 @@ async fn lose_an_exclusive_queue(client: &mut Relayed, key: &str) -> (Queue, Con
     (owned, consumer)
 }
 
+/// Waits until nothing waits any more, with no other news meanwhile.
+async fn all_restored(client: &mut Relayed) {
+    while !client.connection.waiting().is_empty() {
+        assert_matches!(next_event(&mut client.events).await, ConnectionEvent::Restored(_));
+    }
+}
+
 pub async fn an_exclusive_queue_is_restored_once_the_dead_connection_lets_go(target: Target) {
     let mut client = Relayed::start(&target).await;
     let key = unique("key");
     let (_, mut consumer) = lose_an_exclusive_queue(&mut client, &key).await;
-    assert_matches!(recovered(&mut client.events).await[..], []);
+    assert_eq!(recovered(&mut client.events).await.len(), 3);
     assert_idle(&mut consumer).await;
+    assert_closed_by_broker(&consumer.wait_reason().unwrap(), 405, "RESOURCE_LOCKED");
 
     client.relay.release_stranded();
-    // Nothing tells when the queue is back, and until then these are lost.
-    let deadline = Instant::now() + PATIENCE;
-    while wait!(consumer.recv_timeout(MOMENT / 5)).is_err() {
-        assert!(Instant::now() < deadline, "the queue is not restored");
-        ok!(client.channel.publish("amq.direct", &key, ""));
-    }
+    all_restored(&mut client).await;
+    ok!(client.channel.publish("amq.direct", &key, "at last"));
+    assert_eq!(take(&mut consumer).await, "at last");
     assert_matches!(consumer.end_reason(), None);
     client.assert_works().await;
 }
@@ -69,11 +74,9 @@ pub async fn an_exclusive_queue_that_stays_locked_is_reported(target: Target) {
     assert_matches!(&forgotten[..], [Entity::Queue(name), Entity::Binding { .. }, Entity::Consumer { .. }] if *name == owned.name);
 }
 
-pub async fn a_consumer_whose_queue_has_gone_ends_and_the_rest_recovers(target: Target) {
+pub async fn a_consumer_whose_queue_has_gone_waits_for_it_and_the_rest_recovers(target: Target) {
     let (mut client, outsider) = (Relayed::start(&target).await, outsider(&target).await);
     let foreign = ok!(outsider.declare_queue(durable_queue()));
-    // Consumers are restored in the order of their tags, so the refusal closes the channel of one
-    // that has had a delivery.
     let mut survivor =
         ok!(client.channel.consume(BasicConsume::new(&client.queue).consumer_tag("a")));
     let mut orphan = ok!(client.channel.consume(BasicConsume::new(&foreign).consumer_tag("b")));
@@ -82,10 +85,61 @@ pub async fn a_consumer_whose_queue_has_gone_ends_and_the_rest_recovers(target: 
     fill(&outsider, &client.queue, ["once"]).await;
     ok!(outsider.delete_queue(&foreign));
 
-    assert_matches!(&client.come_back().await[..], [ConnectionEvent::NotRestored { entity: Entity::Consumer { consumer_tag, .. }, .. }] if consumer_tag == "b");
-    assert_closed_by_broker(&err!(orphan.recv()), 404, "NOT_FOUND");
+    assert_matches!(&client.come_back().await[..], [ConnectionEvent::Waiting { entity: Entity::Consumer { consumer_tag, .. }, .. }] if consumer_tag == "b");
+    assert_closed_by_broker(&orphan.wait_reason().unwrap(), 404, "NOT_FOUND");
+    assert!(err!(orphan.recv_timeout(MOMENT)).to_string().contains("waits to be restored"));
     assert_eq!(take(&mut survivor).await, "once");
     assert_idle(&mut survivor).await;
+
+    ok!(outsider.declare_queue(durable_queue().queue(foreign.name.clone())));
+    fill(&outsider, &foreign, ["at last"]).await;
+    assert_eq!(take(&mut orphan).await, "at last");
+}
+
+pub async fn a_subscriber_that_is_back_before_its_exchange_waits_for_it(target: Target) {
+    let (mut client, owner) = (Relayed::start(&target).await, outsider(&target).await);
+    let name = exchange(&owner, ExchangeKind::Fanout).await;
+    ok!(client.channel.bind_queue(&client.queue, &name, ""));
+    let mut consumer = ok!(client.channel.consume(&client.queue));
+    client.go_down().await;
+    ok!(owner.delete_exchange(&name));
+    assert_matches!(
+        client.come_back().await[..],
+        [ConnectionEvent::Waiting { entity: Entity::Binding { .. }, .. }]
+    );
+    assert_closed_by_broker(&consumer.wait_reason().unwrap(), 404, &name);
+
+    let declare = ExchangeDeclare::new(&name, ExchangeKind::Fanout);
+    ok!(owner.declare_exchange(declare.durable(false).auto_delete(true)));
+    all_restored(&mut client).await;
+    ok!(owner.publish(&name, "", "heard"));
+    assert_eq!(take(&mut consumer).await, "heard");
+}
+
+pub async fn an_exclusive_consumer_waits_for_the_dead_connections(target: Target) {
+    let mut client = Relayed::start(&target).await;
+    let mut alone = ok!(client.channel.consume(BasicConsume::new(&client.queue).exclusive(true)));
+    client.relay.strand();
+    lost(&mut client.events).await;
+    assert_matches!(recovered(&mut client.events).await[..], [ConnectionEvent::Waiting { .. }]);
+    assert_closed_by_broker(&alone.wait_reason().unwrap(), 403, "exclusive");
+    assert_idle(&mut alone).await;
+
+    client.relay.release_stranded();
+    all_restored(&mut client).await;
+    fill(&client.channel, &client.queue, ["at last"]).await;
+    assert_eq!(take(&mut alone).await, "at last");
+}
+
+pub async fn a_forgotten_queue_is_not_brought_back(target: Target) {
+    let (mut client, operator) = (Relayed::start(&target).await, outsider(&target).await);
+    let doomed = ok!(client.channel.declare_queue(durable_queue()));
+    ok!(client.channel.bind_queue(&doomed, "amq.direct", &doomed));
+    assert!(client.connection.forget(&Entity::Queue(doomed.name.clone())));
+    assert_eq!(client.connection.entities(), [Entity::Queue(client.queue.name.clone())]);
+    ok!(operator.delete_queue(&doomed));
+    assert_matches!(client.bounce().await[..], []);
+    assert_closed_by_broker(&err!(operator.purge_queue(&doomed)), 404, "NOT_FOUND");
 }
 
 pub async fn what_was_undone_is_not_restored(target: Target) {
