@@ -9,7 +9,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use amqp_sansio_adapters::method::QueueDeclare;
-use amqp_sansio_adapters::{Connection, Options, Policy, ReplyCode};
+use amqp_sansio_adapters::{Connection, Options, ReplyCode};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -19,10 +19,7 @@ async fn main() -> Result {
     tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
 
     let urls = support::broker_url().replace(",amqp", "\namqp");
-    let policy = Policy::new().retry_first_connect(true).max_refusals(u32::MAX);
-    let connection =
-        amqp_sansio_adapters::tokio::connect(Options::any_of(urls.lines())?.recovery(policy))
-            .await?;
+    let connection = amqp_sansio_adapters::tokio::connect_lazy(Options::any_of(urls.lines())?)?;
 
     // Lost connections are recovered unseen. What ends up here is a deleted queue, a closed channel,
     // or a loss in the middle of setting up.

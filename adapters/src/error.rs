@@ -28,7 +28,8 @@ pub enum Error {
     EndpointsFailed(Arc<[(Arc<str>, Error)]>),
     /// The credentials provider failed, for this reason.
     Credentials(Arc<dyn std::error::Error + Send + Sync>),
-    /// The connection is lost and is being recovered. Nothing was sent.
+    /// The connection is lost and is being recovered, or the exchange waits to be restored. Nothing
+    /// was sent.
     Recovering,
     /// The connection was lost after this channel had published without confirms. Reported once,
     /// by the next call on the channel. That call sends nothing.

@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use amqp_sansio::Uri;
 use amqprs::callbacks::ChannelCallback;
 use amqprs::channel::*;
 use amqprs::connection::{Connection, OpenConnectionArguments};
@@ -39,7 +40,12 @@ impl ChannelCallback for Confirms {
 
 pub async fn run(run: Run<'_>) -> Result<Duration, Error> {
     let mut began = Instant::now();
-    let connection = Connection::open(&OpenConnectionArguments::try_from(&*run.relay.url)?).await?;
+    let Uri { host, port, config, .. } = run.relay.url.parse().unwrap();
+    let password = String::from_utf8_lossy(config.password.expose());
+    let mut arguments =
+        OpenConnectionArguments::new(&host, port, &config.username.to_string(), &password);
+    let connection =
+        Connection::open(arguments.virtual_host(&config.virtual_host.to_string())).await?;
     let (channel, (confirms, mut confirmed)) =
         (connection.open_channel(None).await?, mpsc::unbounded_channel());
     channel.register_callback(Confirms(confirms)).await?;
