@@ -33,7 +33,7 @@ pub(crate) struct Unsent {
 
 impl Unsent {
     /// Gives the events that end all its requests and publishes.
-    pub(crate) fn abandon(mut self: Box<Self>, error: &Error) -> Events<ClientRole> {
+    pub(crate) fn abandon(mut self, error: &Error) -> Events<ClientRole> {
         let mut events = Events::<ClientRole>::new();
         for mut channel in self.channels.drain() {
             ClientRole::on_abandoned(&mut channel, error, &mut events);

@@ -53,10 +53,9 @@ impl Session {
         let Some(id) = streams.asked.remove(&id) else { return };
         let Some(consumer) = self.consumers.by_id.get(&id) else { return };
         match answer {
+            Ok(_) if consumer.source == Source::Queue || consumer.is_cancelled() => {}
             Ok(reply) if Source::counted(Census::of(reply)).is_stream() => {
-                if consumer.source != Source::Queue && !consumer.is_cancelled() {
-                    self.client.mark_idle_stream(id.channel, consumer.present_tag());
-                }
+                self.client.mark_idle_stream(id.channel, consumer.present_tag());
             }
             Err(error) if error.is_retryable() => {
                 streams.unasked.insert(id);

@@ -164,7 +164,7 @@ fn a_stream_consumer_that_has_had_nothing_resumes_from_before_the_time_of_its_st
         let (mut world, channel) = start_with(Script::named("RabbitMQ"), Policy::new());
         world.declare(channel, QueueDeclare::new("log").stream());
         let mut consume = consume("log", "c");
-        first.into_iter().for_each(|first| _ = consume.arguments.insert("x-stream-offset", first));
+        first.into_iter().for_each(|first| consume.arguments.insert("x-stream-offset", first));
         world.call(channel, consume);
         world.pass(50 * SECOND);
         world.bounce();

@@ -136,7 +136,7 @@ pub async fn a_stream_consumer_that_has_had_nothing_misses_nothing_of_an_outage(
     let stream = stream_of(&owner, 0).await;
     let said = read_from(&client.channel, &stream, StreamOffset::Next).await;
     let unsaid = ok!(client.channel.consume(&stream));
-    let mut plain = ok!(client.channel.consume(&ok!(owner.declare_queue(durable_queue()))));
+    let mut plain = ok!(client.channel.consume(ok!(owner.declare_queue(durable_queue()))));
     assert_idle(&mut plain).await;
     client.go_down().await;
     fill(&owner, &stream, 0..30).await;
