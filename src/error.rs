@@ -33,7 +33,8 @@ pub enum Error {
     WrongProtocol(ProtocolHeader),
     /// The client could not offer credentials.
     Auth(Box<AuthError>),
-    /// The handshake or the close was not done by its deadline.
+    /// The handshake or the close was not done by its deadline, or with [`Stage::Open`], the broker is
+    /// slow to answer for something that is being restored.
     Timeout(Stage),
     /// The peer was silent for two heartbeat periods.
     HeartbeatMissed,
@@ -72,6 +73,7 @@ impl fmt::Display for Error {
             Self::Violation(fault) => write!(f, "the peer broke the protocol: {fault}"),
             Self::WrongProtocol(header) => write!(f, "the peer speaks {header}, not AMQP 0-9-1"),
             Self::Auth(cause) => write!(f, "cannot log in: {cause}"),
+            Self::Timeout(Stage::Open) => f.write_str("the broker has yet to answer"),
             Self::Timeout(stage) => write!(f, "timed out {stage}"),
             Self::HeartbeatMissed => f.write_str("the peer missed its heartbeats"),
             Self::Recovering => f.write_str("the connection is lost, and is being recovered"),

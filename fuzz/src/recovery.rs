@@ -41,6 +41,13 @@ fn client(site: &mut Recovery) -> &mut RecoveringClient {
 fn step(site: &mut Recovery, source: &mut Unstructured<'_>) -> Result<()> {
     let (choice, now) = (source.choose_index(64)?, site.now);
     match choice {
+        51 => {
+            let entities = client(site).entities();
+            if let Ok(entity) = source.choose(&entities) {
+                crate::trace(format_args!("user: forget {entity}"));
+                client(site).forget(entity);
+            }
+        }
         52..=54 => site.cut(0, choice != 54),
         55..=57 => {
             let due = client(site).deadline().unwrap_or(now);
@@ -73,6 +80,9 @@ fn step(site: &mut Recovery, source: &mut Unstructured<'_>) -> Result<()> {
 /// Once the faults have ended, the client is soon either open or finished. Tells whether it is open.
 fn come_back(site: &mut Recovery) -> bool {
     site.heal();
+    let now = site.now;
+    client(site).set_credentials(&Credentials::new("guest"), now);
+    site.flush();
     let patience = site.now + Duration::from_secs(600);
     for _ in 0..2000 {
         if client(site).is_open() || client(site).is_finished() {
@@ -101,10 +111,13 @@ fn check_restoration(site: &mut Recovery) {
     }
     let (before, seen) = (consumers(site), site.parties[0].steps.len());
     let channels = site.parties[0].user.accounts.channels.clone();
+    let was_whole = client(site).waiting().is_empty();
     site.cut(0, true);
     if come_back(site) {
         let party = &site.parties[0];
-        if !party.steps[seen..].iter().any(|step| matches!(step, Event::NotRestored { .. })) {
+        let is_casualty =
+            |step: &Event<'_>| matches!(step, Event::NotRestored { .. } | Event::Waiting { .. });
+        if was_whole && !party.steps[seen..].iter().any(is_casualty) {
             assert_eq!(party.user.accounts.channels, channels);
             assert_eq!(consumers(site), before, "consumers were lost or revived");
         }

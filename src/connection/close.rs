@@ -2,17 +2,16 @@
 
 use alloc::boxed::Box;
 
-use super::send_queue::After;
 use super::{Connection, Role};
 use crate::method::{ChannelCloseOk, ConnectionCloseOk};
-use crate::wire::codec::Encode;
 use crate::wire::{Method, MethodId, MethodKind, ProtocolHeader, ReplyCode};
 use crate::{ChannelId, CloseReason, Error, Fault, Instant, Side, Stage, TransportError};
 
 /// Where a channel or a connection is in the close handshake.
 pub(crate) enum Phase {
     Open,
-    /// Our close waits behind commands that are held back. Input is still read.
+    /// Our close waits behind commands that are held back, and a channel's also for the replies that
+    /// are due. Input is still read.
     Draining(Box<CloseReason>),
     /// Our close is sent, and its close-ok awaited.
     Closing(Box<CloseReason>),
@@ -213,13 +212,7 @@ impl<R: Role> Connection<R> {
             self.channels.usable(id)?;
             self.abort_channel(id.number(), reason);
         } else {
-            let channel = self.channels.usable(id)?;
-            let close = reason.to_method(id.number());
-            let size = close.measure().map_err(Error::local)?;
-            // Nothing is read after a close, so it waits for the replies that are due.
-            let after = After(channel.ledger.requests.end());
-            channel.send_queue.send(&mut self.outbox, after, &close, size);
-            channel.phase = Phase::Draining(reason);
+            self.channels.usable(id)?.phase = Phase::Draining(reason);
             self.close_channel_if_drained(id.number());
         }
         Ok(())
@@ -237,8 +230,11 @@ impl<R: Role> Connection<R> {
     fn close_channel_if_drained(&mut self, number: u16) {
         if let Some(channel) = self.channels.by_number(number)
             && !channel.send_queue.holds_any()
+            && channel.ledger.requests.is_empty()
             && channel.phase.stop_draining()
+            && let Some(reason) = channel.phase.reason()
         {
+            self.outbox.write(number, &reason.to_method(number));
             self.silence_channel(number);
         }
     }

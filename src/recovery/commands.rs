@@ -390,9 +390,17 @@ impl RecoveringClient {
         if self.policy.enabled && is_recorded(kind) {
             record.pending.push_back(Pending {
                 id: id.expects_reply().then_some(id),
-                asked: Some(Asked { method: method.into_owned(), prefetch, at: self.now }),
+                asked: Some(Asked {
+                    method: method.into_owned(),
+                    prefetch,
+                    at: self.now,
+                    replaces: None,
+                }),
             });
             record.apply_no_waits(&mut self.topology, self.now);
+        }
+        if !id.expects_reply() {
+            self.plan_sweep();
         }
         if kind == MethodKind::TxRollback {
             self.after_rollback(channel);

@@ -17,10 +17,10 @@ const RESUME_MARGIN: Duration = Duration::from_secs(10);
 pub(super) enum Prospect {
     #[default]
     Untried,
-    /// It was refused with 404, which is explained if its queue turns out to be missing.
-    Missed,
     /// It is first tried on a scratch channel.
     Doubtful,
+    /// The same, while its queue has another consumer, which may be what keeps it out.
+    Contested,
     /// That trial has succeeded.
     Proven,
 }

@@ -56,8 +56,8 @@ pub enum Event<'a> {
     },
     /// What was waiting is restored.
     Restored(Entity),
-    /// The broker has refused a consumer although its queue is there, and so closed the channel. It
-    /// has been opened again, and for it alone all is as after a lost connection.
+    /// The broker has closed the channel over a consumer that was being restored, or given a new
+    /// prefetch. It is open again, and for it alone all is as after a lost connection.
     ChannelRestarted {
         /// The channel.
         channel: ChannelId,

@@ -184,7 +184,7 @@ impl RecoveringClient {
 
     /// The broker cancels a consumer when its queue is deleted, but also when a node fails or a
     /// delivery goes unsettled for too long.
-    fn on_cancelled(&mut self, channel: ChannelId, tag: &[u8]) {
+    pub(super) fn on_cancelled(&mut self, channel: ChannelId, tag: &[u8]) {
         // After a timeout RabbitMQ 4.3 keeps the consumer, and starts it again. If the application
         // has cancelled it already, another cancel could only hit a new one with the same tag.
         if !self.client.is_consumer_changing(channel, tag) {
@@ -221,12 +221,11 @@ impl RecoveringClient {
             record.apply(asked, reply, &mut self.topology, self.now);
         }
         record.apply_no_waits(&mut self.topology, self.now);
-        match (declared, request.kind()) {
-            (Some(item), _) => self.on_declared(&item),
-            (_, MethodKind::QueueDelete | MethodKind::ExchangeDelete | MethodKind::BasicCancel) => {
-                self.on_undone()
-            }
-            _ => {}
+        if let Some(item) = declared {
+            self.on_declared(&item);
+        }
+        if is_applications {
+            self.plan_sweep();
         }
         is_applications
     }
@@ -242,11 +241,16 @@ impl RecoveringClient {
         };
         let is_applications = asked.is_some();
         if matches!(error, Error::ChannelClosed(_) | Error::NotCarriedOut(_)) {
+            let is_refused = error.code().is_some() && error.is_over(request.kind());
+            let replaced = asked.as_ref().filter(|_| is_refused).and_then(|it| it.replaces.clone());
             // The channel may be opened again, and then without this consumer.
             if let Some(asked @ Asked { method: Method::BasicCancel(_), .. }) = asked {
                 record.apply(asked, None, &mut self.topology, self.now);
             }
             while record.pending.pop_front_if(|pending| pending.id.is_none()).is_some() {}
+            if let Some(old) = replaced {
+                self.on_replacement_refused(request.channel(), old, error);
+            }
         } else {
             match asked {
                 // A later empty name must not be taken for the queue that was declared before this

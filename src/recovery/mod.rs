@@ -200,6 +200,11 @@ impl RecoveringClient {
         core::mem::take(&mut self.has_resumed)
     }
 
+    /// Whether the next connection is to carry what a refused one had taken.
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.unsent.is_some()
+    }
+
     /// Whether the client is between [`Event::Lost`] and [`Event::Recovered`].
     #[inline]
     pub fn is_recovering(&self) -> bool {

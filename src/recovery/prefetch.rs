@@ -1,9 +1,11 @@
 //! Consumers with a prefetch of their own. The protocol gives each the one that its channel had last.
 
-use super::RecoveringClient;
+use super::consumer::Prospect;
 use super::record::{Asked, Pending};
+use super::topology::Name;
+use super::{Event, RecoveringClient};
 use crate::method::{BasicConsume, BasicQos, QueueDeclare};
-use crate::{ChannelId, Error, RequestId, Table};
+use crate::{ChannelId, Error, ReplyCode, RequestId, Table, client};
 
 impl RecoveringClient {
     /// Starts a consumer with this prefetch, or else the channel's. The channel's settings stay as
@@ -17,11 +19,12 @@ impl RecoveringClient {
         self.submit_with(channel, consume.into(), prefetch)
     }
 
-    /// Starts a consumer that is to take another's place, and is `restored` with those arguments and
+    /// Starts a consumer that is to take the place of `old`, and is `restored` with those arguments and
     /// that prefetch. The application has not asked for it, so it reports no interruption.
     pub(crate) fn consume_again(
         &mut self,
         channel: ChannelId,
+        old: &Name,
         mut consume: BasicConsume<'static>,
         prefetch: u16,
         restored: (Table<'static>, u16),
@@ -34,12 +37,29 @@ impl RecoveringClient {
             record.last_request = Some(id);
             if self.policy.enabled {
                 let (arguments, prefetch) = restored;
-                let asked =
-                    Asked { method: consume.arguments(arguments).into(), prefetch, at: self.now };
+                let asked = Asked {
+                    method: consume.arguments(arguments).into(),
+                    prefetch,
+                    at: self.now,
+                    replaces: Some(old.clone()),
+                };
                 record.pending.push_back(Pending { id: Some(id), asked: Some(asked) });
             }
         }
         Ok(id)
+    }
+
+    /// The application has done nothing to lose its channel, so that is opened again.
+    pub(super) fn on_replacement_refused(&mut self, channel: ChannelId, old: Name, cause: &Error) {
+        let Some(record) = self.records.get_mut(channel) else { return };
+        record.is_restarting = true;
+        let Some(consumer) = record.consumers.get_mut(&old) else { return };
+        consumer.prospect = Prospect::Doubtful;
+        // The broker's cancel would have come next.
+        if cause.code() == Some(ReplyCode::NOT_FOUND) {
+            self.on_cancelled(channel, &old);
+            self.emit(Event::Client(client::Event::Cancelled { channel, consumer_tag: old }));
+        }
     }
 
     /// Sets the prefetch for the next consumer, if the server has another.

@@ -45,6 +45,8 @@ pub(super) struct Asked {
     /// For a consume, the consumer's prefetch.
     pub(super) prefetch: u16,
     pub(super) at: Instant,
+    /// For a consume that a layer above has made of its own accord, the consumer that it is to replace.
+    pub(super) replaces: Option<Name>,
 }
 
 pub(super) struct Record {
@@ -66,8 +68,10 @@ pub(super) struct Record {
     /// A broker has answered the channel's open.
     pub(super) has_opened: bool,
     pub(super) is_closing: bool,
-    /// The broker is closing the channel over a consumer that was being restored.
+    /// The broker is closing the channel over a consume that the application has not made.
     pub(super) is_restarting: bool,
+    /// That has happened before on this connection.
+    pub(super) has_restarted: bool,
     /// The channel has sent a publish or a settlement that no confirm or commit has vouched for.
     pub(super) has_work_at_risk: bool,
     /// A loss came while work was at risk, and the application has yet to be told.
@@ -100,6 +104,7 @@ impl Record {
             has_opened: false,
             is_closing: false,
             is_restarting: false,
+            has_restarted: false,
             has_work_at_risk: false,
             is_interrupted: false,
             given_back: Vec::new(),
@@ -204,7 +209,7 @@ impl Record {
     /// Records a request that has succeeded, with its reply if it has one.
     pub(super) fn apply(
         &mut self,
-        Asked { mut method, prefetch, at }: Asked,
+        Asked { mut method, prefetch, at, .. }: Asked,
         reply: Option<&Method<'_>>,
         topology: &mut Topology,
         now: Instant,

@@ -333,6 +333,21 @@ impl Topology {
         from.take_while(move |entry| entry.0 == *source).map(|entry| &entry.1)
     }
 
+    /// The request that removes a binding.
+    pub(super) fn unbind_request<'a>(&'a self, binding: &'a Binding) -> Method<'a> {
+        match self.rebind(binding) {
+            Method::QueueBind(QueueBind { queue, exchange, routing_key, arguments, .. }) => {
+                QueueUnbind::new(queue, exchange, routing_key).arguments(arguments).into()
+            }
+            Method::ExchangeBind(it) => {
+                ExchangeUnbind::new(it.destination, it.source, it.routing_key)
+                    .arguments(it.arguments)
+                    .into()
+            }
+            other => other,
+        }
+    }
+
     /// The request that makes a binding again.
     pub(super) fn rebind<'a>(&'a self, binding: &'a Binding) -> Method<'a> {
         let Binding { destination, source, routing_key, .. } = binding;

@@ -7,7 +7,7 @@ use crate::recovery::ChannelSettings;
 use crate::{ChannelId, ChannelMode, Fault, RequestId, Text};
 
 /// Opening a channel takes no time, so a loop that drops each at once would use up their numbers.
-const MAX_FLEETING: usize = 8;
+const MAX_CLOSED_UNOPENED: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Channel {
@@ -44,18 +44,15 @@ impl Session {
 
     /// Like [`open_channel`](Self::open_channel), with these settings.
     pub fn open_channel_with(&mut self, settings: ChannelSettings) -> Result<ChannelId> {
-        let fleeting = self.fleeting.first().copied().filter(|_| self.client.is_open());
-        let opened = match fleeting {
-            Some(oldest) if self.fleeting.len() >= MAX_FLEETING => {
-                Err(self.wait(Topic::Closed(oldest)))
+        let closing = if self.client.is_open() { self.closed_unopened.len() } else { 0 };
+        if closing >= MAX_CLOSED_UNOPENED {
+            return Err(self.wait(Topic::Connection));
+        }
+        let id = match self.command(ChannelId::CONNECTION, |client| client.open_channel()) {
+            Err(Error::Client(crate::Error::Misuse(Fault::TooManyChannels(_)))) if closing > 0 => {
+                return Err(self.wait(Topic::Connection));
             }
-            _ => self.command(ChannelId::CONNECTION, |client| client.open_channel()),
-        };
-        let id = match (opened, fleeting) {
-            (Err(Error::Client(crate::Error::Misuse(Fault::TooManyChannels(_)))), Some(oldest)) => {
-                return Err(self.wait(Topic::Closed(oldest)));
-            }
-            (opened, _) => opened?,
+            opened => opened?,
         };
         let channel = Channel { is_closing: self.closing.is_some(), ..Channel::default() };
         self.channels.insert(id, channel);
@@ -110,7 +107,7 @@ impl Session {
         if let Some(channel) = self.channels.get_mut(&id) {
             channel.is_closing = true;
             if !channel.is_opened && channel.end.is_none() {
-                self.fleeting.insert(id);
+                self.closed_unopened.insert(id);
             }
             self.stop_tuning(id);
         }
@@ -164,7 +161,7 @@ impl Session {
     pub(super) fn end_channel(&mut self, id: ChannelId, reason: &Error, settings: ChannelSettings) {
         let Some(channel) = self.channels.get_mut(&id).filter(|c| c.end.is_none()) else { return };
         channel.end = Some((reason.clone(), settings));
-        self.fleeting.remove(&id);
+        self.closed_unopened.remove(&id);
         // With no confirm to carry it, only a close can tell that a publish was refused.
         if let Error::Client(error) = reason
             && error.close_reason().and_then(|why| why.method)

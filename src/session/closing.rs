@@ -39,6 +39,10 @@ impl Session {
         if let Some(cause) = self.last_loss.as_ref().filter(|_| self.losses > flush.losses) {
             return Err(cause.clone().into());
         }
+        if self.end.is_none() && !self.has_opened && self.has_unanswered {
+            // If the open is refused, what was written is written again.
+            return Err(self.wait(Topic::Connection));
+        }
         let buffered = self.connection().buffered() as u64;
         // Other channels' bytes overtake held commands, so counting begins once those are out.
         if self.end.is_none() && self.connection().held_commands().start >= flush.held_end {
@@ -118,8 +122,8 @@ impl Session {
             closing.deadline = closing.deadline.max(self.now + timeout);
         }
         // Until the open is answered, a close would drop what has gone out with the handshake.
-        let is_early = !self.has_opened && (self.has_unanswered || self.client.is_open());
-        if unconfirmed > 0 || closing.is_sent || is_early {
+        let awaits_open = !self.has_opened && (self.has_unanswered || self.client.is_open());
+        if unconfirmed > 0 || closing.is_sent || awaits_open {
             return;
         }
         self.note_interruptions();

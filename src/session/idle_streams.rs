@@ -11,6 +11,9 @@ use super::{ConsumerId, Session};
 use crate::method::{Method, QueueDeclare};
 use crate::{Error, RequestId};
 
+/// A refusal voids the questions behind it, which are then asked again.
+const MAX_ASKED: usize = 256;
+
 #[derive(Default)]
 pub(super) struct IdleStreams {
     /// The consumers that have started, and whose queue is yet to be asked about.
@@ -27,7 +30,9 @@ impl Session {
         }
         let is_wanted = self.config.recovery.enabled && self.client.connection().is_rabbitmq();
         let mut channel = None;
-        for id in core::mem::take(&mut streams.unasked) {
+        while streams.asked.len() < MAX_ASKED
+            && let Some(id) = streams.unasked.pop_first()
+        {
             if let Some(consumer) = self.consumers.by_id.get(&id)
                 && is_wanted
                 && consumer.source == Source::Unseen

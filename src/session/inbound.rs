@@ -74,11 +74,13 @@ impl Session {
             }
             recovery::Event::AttemptFailed { endpoint, cause } => {
                 self.failed_attempts[endpoint] = Some(cause.clone());
-                // Publishes are taken before a restoration is complete.
-                if self.has_opened && core::mem::take(&mut self.has_unanswered) {
-                    self.note_loss(&cause);
+                if !self.client.has_unsent() {
+                    // Publishes are taken before a connection is open, or is fully restored.
+                    if core::mem::take(&mut self.has_unanswered) {
+                        self.note_loss(&cause);
+                    }
+                    self.on_interruption(None, &cause);
                 }
-                self.on_interruption(None, &cause);
                 Notice::AttemptFailed { endpoint: self.endpoint_names[endpoint].clone(), cause }
             }
             recovery::Event::Lost(cause) => {

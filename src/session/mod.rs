@@ -97,7 +97,7 @@ pub struct Session {
     events: event::Events,
     channels: channel_table::ChannelTable,
     /// The channels that were closed before they had opened, until they have ended.
-    fleeting: BTreeSet<ChannelId>,
+    closed_unopened: BTreeSet<ChannelId>,
     calls: BTreeMap<RequestId, requests::Call>,
     consumers: consumers::Consumers,
     queue_kinds: queue_kinds::QueueKinds,
@@ -146,7 +146,7 @@ impl Session {
             now,
             events: Default::default(),
             channels: Default::default(),
-            fleeting: BTreeSet::new(),
+            closed_unopened: BTreeSet::new(),
             calls: BTreeMap::new(),
             consumers: Default::default(),
             queue_kinds: Default::default(),
@@ -351,7 +351,10 @@ impl Session {
             Some(reason) => Error::Blocked(reason.into_owned().into()),
             None if self.client.is_recovering() => Error::Timeout(Topic::Connection.awaited()),
             None if topic == Topic::Connection && self.is_open() => {
-                Error::Timeout("the exchange to be restored")
+                Error::Timeout(match self.closed_unopened.is_empty() {
+                    true => "the exchange to be restored",
+                    false => "channels to close",
+                })
             }
             None => Error::Timeout(topic.awaited()),
         };
@@ -377,11 +380,14 @@ impl Session {
         entities
     }
 
-    /// See [`RecoveringClient::forget`].
+    /// See [`RecoveringClient::forget`]. A consumer is cancelled.
     pub fn forget(&mut self, entity: &Entity) -> bool {
-        let was_recorded = self.client.forget(entity);
-        self.handle_input(&[], self.now);
-        was_recorded
+        if let Entity::Consumer { channel, consumer_tag } = entity {
+            let Some(id) = self.consumers.find(*channel, consumer_tag) else { return false };
+            return self.consumers.cancel(id, &mut self.client, &mut self.events).is_ok();
+        }
+        self.events.queue.push_back(Event::DeadlineMoved);
+        self.client.forget(entity)
     }
 
     /// Whether input is refused even to those who wait for a reply.

@@ -25,7 +25,7 @@ pub enum Notice {
     Waiting { entity: Entity, cause: crate::Error },
     /// What was waiting is restored.
     Restored(Entity),
-    /// The broker has closed a channel over a consumer that was being restored, and it is open again.
+    /// The broker has closed a channel over a consume that the application has not made. It is open again.
     ChannelRestarted { channel: ChannelId, cause: crate::Error },
     /// Something is not restored as it was declared, and is not tried again.
     NotRestored { entity: Entity, cause: crate::Error },

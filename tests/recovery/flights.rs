@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Cuts the connection, and counts the round trips until `Recovered`, TCP's own among them.
-fn round_trips_to_recover(world: &mut World) -> usize {
+fn round_trips_to_recover<P: Peer>(world: &mut World<P>) -> usize {
     world.until_dial();
     for count in 1.. {
         while let Some(event) = world.next_event() {
@@ -51,18 +51,37 @@ fn a_hundred_refusals_add_only_a_few_round_trips() {
 }
 
 #[test]
+fn thousands_of_refusals_cost_requests_in_proportion() {
+    for (count, kind) in [(3000, MethodKind::QueueDeclare), (1000, MethodKind::BasicConsume)] {
+        let (mut world, channel) = start_with(Script::new(), Policy::new());
+        for name in (0..count).map(|number| number.to_string()) {
+            let request: Method<'_> = match kind {
+                MethodKind::QueueDeclare => QueueDeclare::new(&name).into(),
+                _ => consume(&name, &name).into(),
+            };
+            world.client.request(channel, request).unwrap();
+        }
+        world.settle();
+        world.peer.set_rule(move |server, event, now| match event {
+            server::Event::Request { id, .. } if id.kind() == kind => {
+                server.refuse(*id, ReplyCode::RESOURCE_LOCKED, "no", now).is_ok()
+            }
+            _ => false,
+        });
+        world.lose(Loss::BothSides);
+        assert!(round_trips_to_recover(&mut world) < 15 + count / 50);
+        assert!(world.count_sent(kind) < 14 * count, "{}", world.count_sent(kind));
+    }
+}
+
+#[test]
 fn a_publish_is_taken_once_its_routing_is_back_and_waits_for_no_other_channels_consumer() {
     let (mut world, consuming) = start_with(Script::new(), Policy::new());
     let publishing = world.channel();
     world.subscribe(consuming, QueueDeclare::new("q"));
     world.call(consuming, QueueBind::new("q", "amq.direct", "k"));
-    let (held, requests) = std::sync::mpsc::channel();
-    world.peer.set_rule(move |_, event, _| match event {
-        server::Event::Request { id, method: Method::QueueBind(_) | Method::BasicConsume(_) } => {
-            held.send(*id).is_ok()
-        }
-        _ => false,
-    });
+    let requests =
+        world.peer.hold(|it| matches!(it, Method::QueueBind(_) | Method::BasicConsume(_)));
     world.begin_outage();
     world.pass(SECOND);
     assert_eq!(world.publish(publishing, "q", ""), Err(Error::Recovering));

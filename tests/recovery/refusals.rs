@@ -45,12 +45,12 @@ fn a_consumer_that_is_refused_unforeseen_restarts_each_other_of_its_channel_once
     assert_eq!(outcomes(&events), [(1, Outcome::Acked)]);
     let is_restart = |it: &&Event<'_>| matches!(it, Event::ChannelRestarted { .. });
     assert_eq!(events.iter().filter(is_restart).count(), 2);
-    // Those that had started go last, so the second refusal does not hit `a` again.
+    // The second refusal does not hit `a` again, and after it `e` has a trial first.
     let tags = world.sent().into_iter().filter_map(|method| match method {
         Method::BasicConsume(it) if it.consumer_tag == it.queue => Some(it.queue.to_string()),
         _ => None,
     });
-    assert_eq!(String::from_iter(tags), ["abcde", "cde", "eac"].concat());
+    assert_eq!(String::from_iter(tags), ["abcde", "cde", "ace"].concat());
 }
 
 #[test]

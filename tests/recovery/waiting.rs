@@ -88,7 +88,7 @@ fn a_consumer_that_starts_late_does_not_undo_a_prefetch_that_is_on_its_way() {
     world.call(channel, BasicQos::new(5));
     world.reap();
     // Asked for at each round trip, so that one is unanswered when the consumer starts.
-    world.now = world.client.deadline().unwrap();
+    world.now += SECOND;
     let mut prefetch = 10;
     while world.count_sent(MethodKind::BasicConsume) < 2 {
         prefetch += 1;
@@ -154,6 +154,101 @@ fn no_publish_to_an_exchange_that_waits_closes_the_channel() {
     assert_eq!(restored(&world.settle()).len(), 1);
     world.client.publish(channel, &to, "").unwrap();
     assert_eq!(deliveries(&world.settle()).len(), 1);
+}
+
+#[test]
+fn an_exchange_that_is_back_takes_publishes_only_once_its_bindings_are() {
+    let (mut world, channel) = start_with(Script::new(), Policy::new());
+    world.call(channel, QueueBind::new("q", "theirs", "k"));
+    world.peer.refuse(ReplyCode::NOT_FOUND, |method| method.kind() == MethodKind::ExchangeDeclare);
+    world.bounce();
+    let binds = world.peer.hold(|method| method.kind() == MethodKind::QueueBind);
+    world.pass(SECOND);
+    let to = BasicPublish::new("theirs", "k");
+    assert_eq!(world.client.publish(channel, &to, ""), Err(Error::Recovering));
+    world.peer.server.accept(binds.try_recv().unwrap()).unwrap();
+    world.settle();
+    assert_eq!(world.client.publish(channel, &to, ""), Ok(None));
+}
+
+#[test]
+fn a_retry_leaves_nothing_behind_that_the_application_deletes_meanwhile() {
+    let (mut world, channel) = start();
+    world.declare(channel, QueueDeclare::new("own").exclusive(true));
+    world.lose(Loss::ClientOnly);
+    world.recovered();
+    world.reap();
+    world.now += SECOND;
+    world.client.request(channel, QueueDelete::new("own")).unwrap();
+    assert_eq!((steps(&world.settle()), world.peer.queue("own")), (vec![], None));
+}
+
+#[test]
+fn a_binding_that_was_stuck_behind_a_slow_one_is_removed_if_it_has_been_undone_since() {
+    let (mut world, channel) = start_with(Script::new(), Policy::new());
+    for queue in ["a-slow", "b"] {
+        world.call(channel, QueueBind::new(queue, "amq.direct", "k"));
+    }
+    let stuck =
+        world.peer.hold(|method| matches!(method, Method::QueueBind(it) if it.queue == "a-slow"));
+    world.bounce();
+    world.call(channel, QueueUnbind::new("b", "amq.direct", "k"));
+    stuck.try_iter().for_each(|request| world.peer.server.accept(request).unwrap());
+    world.settle();
+    assert_eq!(world.count_sent(MethodKind::QueueUnbind), 2);
+}
+
+#[test]
+fn a_request_that_has_stalled_holds_up_no_close() {
+    let (mut world, channel) = start_with(Script::new(), Policy::new());
+    world.declare(channel, QueueDeclare::new("away"));
+    let _unanswered = world.peer.hold(|method| method.kind() == MethodKind::QueueDeclare);
+    world.bounce();
+    world.client.close(world.now);
+    assert!(matches!(world.settle()[..], [Event::Client(ClientEvent::Closed(_))]));
+}
+
+#[test]
+fn a_limit_does_not_give_up_a_consume_that_may_yet_succeed() {
+    let (mut world, channel) = start_with(Script::new(), Policy::new().lock_timeout(SECOND));
+    world.call(channel, consume("slow", "c"));
+    let other = world.channel();
+    let slow = world.peer.hold(|method| method.kind() == MethodKind::BasicConsume);
+    world.bounce();
+    world.pass(30 * SECOND);
+    world.declare(other, QueueDeclare::new("news"));
+    assert_eq!(world.pass(SECOND), []);
+    world.peer.server.accept(slow.try_recv().unwrap()).unwrap();
+    assert_eq!(restored(&world.settle()), ["consumer 'c' on channel 1"]);
+}
+
+#[test]
+fn somebody_elses_auto_delete_queue_that_is_back_is_not_deleted_by_a_trial() {
+    for is_exclusive in [false, true] {
+        let (mut world, channel) = start();
+        let theirs = QueueDeclare::new("q").auto_delete(true);
+        world.peer.declare_queue("/", theirs.clone()).unwrap();
+        world.call(channel, consume("q", "c").exclusive(is_exclusive));
+        world.lose(Loss::ClientOnly);
+        world.until_sent(MethodKind::QueueDeclare);
+        world.reap();
+        world.pass(5 * SECOND);
+        world.peer.declare_queue("/", theirs).unwrap();
+        world.peer.seed("q", "m").unwrap();
+        assert_eq!(deliveries(&world.pass(10 * SECOND)).len(), 1);
+    }
+}
+
+#[test]
+fn a_trial_whose_channel_is_refused_is_tried_again_only_with_backoff() {
+    let (mut world, channel) = start_with(Script::new(), Policy::new());
+    world.call(channel, consume("q", "c"));
+    world.peer.refuse(ReplyCode::ACCESS_REFUSED, |method| {
+        matches!(method.kind(), MethodKind::BasicConsume | MethodKind::BasicQos)
+    });
+    world.bounce();
+    world.pass(60 * SECOND);
+    assert!(world.count_sent(MethodKind::BasicQos) < 20);
 }
 
 #[test]

@@ -166,6 +166,19 @@ fn a_close_waits_for_what_went_with_the_handshake() {
 }
 
 #[test]
+fn a_flush_fails_if_the_handshake_that_it_went_with_is_cut() {
+    let mut world = World::new(Config::new().recovery(Policy::new().lazy()));
+    let mut flush = None;
+    count(&mut world, |session| {
+        let channel = session.open_channel_with(settings(ChannelMode::Plain))?;
+        session.publish(channel, &BasicPublish::new("", JOBS), "m")?;
+        session.begin_flush(channel).map(|begun| flush = Some(begun))
+    });
+    world.client.handle_eof(None, world.now);
+    assert!(matches!(world.client.poll_flush(&mut flush.unwrap()), Err(Error::Client(_))));
+}
+
+#[test]
 fn a_loop_that_drops_each_channel_at_once_does_not_run_out_of_numbers() {
     let (mut fixture, _) = start();
     for _ in 0..5000 {

@@ -187,6 +187,33 @@ fn a_deleted_queue_ends_its_consumer_once_whenever_that_comes() {
 }
 
 #[test]
+fn a_queue_that_is_deleted_in_mid_change_ends_no_other_consumer_of_the_channel() {
+    let mut restarts = 0;
+    for taken in 0..30 {
+        let (mut fixture, channel, consumer) = start_on(quorum(), 200);
+        let bystander = fixture.consume(channel, BasicConsume::new(JOBS));
+        fixture.settle();
+        for _ in 0..taken {
+            let delivery = fixture.receive(consumer).unwrap();
+            fixture.session().settle(delivery.tag, Verdict::Ack).unwrap();
+        }
+        // This may begin a change, whose requests then reach the broker after the deletion.
+        while fixture.session().take_deliveries(consumer, &mut [].into()).is_ok() {}
+        delete_queue(&mut fixture.world.peer, fixture.world.now, WORK);
+        fixture.pass(Duration::from_secs(1));
+        assert_eq!(fixture.session().consumer_end(consumer), Some(&ConsumerEnd::CancelledByBroker));
+        fixture.seed(JOBS, 1);
+        assert!(fixture.receive(bystander).is_some());
+        restarts += fixture
+            .notices
+            .iter()
+            .filter(|it| matches!(it, Notice::ChannelRestarted { .. }))
+            .count();
+    }
+    assert!(restarts > 0, "no deletion has met a change");
+}
+
+#[test]
 fn other_consumers_that_cannot_be_restored_cost_a_quorum_queue_no_message() {
     for are_deleted in [true, false] {
         let (mut fixture, channel, consumer) = start_on(quorum(), 200);

@@ -4,7 +4,9 @@ pub use std::time::Duration;
 
 pub use amqp_sansio::client::Delivery;
 pub use amqp_sansio::method::*;
-pub use amqp_sansio::session::{Config, ConsumerId, Error, Event, Notice, Result, Session, Topic};
+pub use amqp_sansio::session::{
+    Config, ConsumerEnd, ConsumerId, Error, Event, Notice, Result, Session, Topic,
+};
 pub use amqp_sansio::{ChannelId, ChannelMode, PublishId};
 
 pub use crate::careless::{FEED, JOBS, Loss, MISSING, World, settings};

@@ -157,7 +157,7 @@ impl Connection {
     }
 
     /// Has an exchange or a queue, with its bindings, or one binding no longer restored, and tells
-    /// whether it would have been. Nothing is deleted at the broker. To forget a consumer, cancel it.
+    /// whether it would have been. Nothing is deleted at the broker. A consumer is cancelled.
     ///
     /// ```no_run
     /// # use amqp_sansio_adapters::{Connection, Entity};
@@ -171,7 +171,7 @@ impl Connection {
     /// # }
     /// ```
     pub fn forget(&self, entity: &Entity) -> bool {
-        self.shared().with_driver(|machine, _| machine.session.forget(entity))
+        self.shared().session(|session| session.forget(entity))
     }
 
     /// What the broker has refused to restore for now, each with the latest refusal.

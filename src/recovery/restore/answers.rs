@@ -12,6 +12,7 @@ const PROMPT_RETRIES: u32 = 2;
 impl RecoveringClient {
     /// Takes the answer to one of restoration's requests, and ignores any other.
     pub(crate) fn on_task_answered(&mut self, id: RequestId, answer: Result<&Method<'_>, &Error>) {
+        self.remove_leftover(id, answer.ok());
         let restoration = &mut self.restoration;
         if restoration.probe.take_if(|probe| *probe == id).is_some() {
             return self.on_probe_answered(answer.err());
@@ -31,7 +32,7 @@ impl RecoveringClient {
             Err(cause @ Error::ChannelClosed(reason))
                 if reason.method.is_none() || cause.is_over(id.kind()) =>
             {
-                restoration.refused += 1;
+                restoration.failures += 1;
                 self.on_refused(item, id.channel(), cause.clone());
             }
             Err(cause @ Error::ConnectionClosed(reason))
@@ -39,6 +40,15 @@ impl RecoveringClient {
                     || (reason.method.is_none() && reason.code == ReplyCode::INTERNAL_ERROR) =>
             {
                 self.strike(item, id.channel(), cause);
+            }
+            // With no task to blame, sending it again at once would only repeat this.
+            Err(cause @ (Error::ChannelClosed(reason) | Error::NotCarriedOut(reason)))
+                if restoration.scratch.contains(&id.channel())
+                    && (matches!(cause, Error::ChannelClosed(_))
+                        || cause.is_over(MethodKind::BasicQos)
+                        || cause.is_over_a_channel()) =>
+            {
+                self.put_off(&item, Error::ChannelClosed(reason.clone()));
             }
             // Its channel or the connection has ended over something else.
             Err(_) => {}
@@ -59,7 +69,6 @@ impl RecoveringClient {
         }
         let Some(task) = self.restoration.tasks.remove(&item) else { return };
         self.restoration.history.strikes.remove(&item);
-        self.has_resumed |= task.refusal.is_some();
         if task.refusal.is_some() {
             self.renew_dependants(&item);
         }
@@ -73,17 +82,22 @@ impl RecoveringClient {
             {
                 self.emit(Event::NotRestored { entity: self.entity_of(&item), cause });
             }
-            _ if task.announced.is_some() => self.emit(Event::Restored(self.entity_of(&item))),
+            _ if task.announced.is_some() && self.is_own(&item) => {
+                self.emit(Event::Restored(self.entity_of(&item)))
+            }
             _ => {}
         }
     }
 
     /// An exchange or a queue that was missing is back, and has none of its bindings.
     fn renew_dependants(&mut self, item: &Item) {
+        if let Item::Exchange(name) = item {
+            self.restoration.unbound.insert(name.clone());
+            self.restoration.bindings_left = None;
+        }
         for dependant in self.dependants_of(item) {
             if let Item::Consumer(channel, tag) = &dependant
                 && let Some(consumer) = self.records.consumer_mut(*channel, tag)
-                && consumer.prospect == Prospect::Missed
             {
                 consumer.prospect = Prospect::Untried;
             }
@@ -103,11 +117,15 @@ impl RecoveringClient {
         }
         for (channel, tag) in self.topology.consumers_of(key) {
             let Some(consumer) = self.records.consumer_mut(*channel, tag) else { continue };
-            // The lost connection's consumer may still be there, and keep an exclusive one out.
-            let has_rival = consumer.consume.exclusive && ok.consumer_count > 0;
-            if has_rival && consumer.prospect == Prospect::Untried && !consumer.is_live {
-                consumer.prospect = Prospect::Doubtful;
-            }
+            consumer.prospect = match (consumer.prospect, ok.consumer_count) {
+                _ if consumer.is_live => continue,
+                // The lost connection's consumer may still be there, and keep an exclusive one out.
+                (Prospect::Untried, 1..) if consumer.consume.exclusive => Prospect::Contested,
+                (Prospect::Doubtful, 1..) => Prospect::Contested,
+                // A trial would now be the last consumer, and so delete an auto-delete queue.
+                (Prospect::Contested, 0) => Prospect::Untried,
+                (same, _) => same,
+            };
         }
     }
 
@@ -116,7 +134,8 @@ impl RecoveringClient {
         let Some(task) = self.restoration.tasks.get_mut(&item) else { return };
         if !item.is_exchange_or_queue() {
             if let Item::Consumer(channel, tag) = &item {
-                self.on_consumer_refused(*channel, tag, on, &cause);
+                let is_first = task.refusals == 0;
+                self.on_consumer_refused(*channel, tag, on, &cause, is_first);
             }
             // When the broker at last drops the lost connection, it deletes what was auto-delete
             // and only used there, even if that has just been declared again.
@@ -125,26 +144,26 @@ impl RecoveringClient {
         }
         let is_absent =
             matches!(cause.code(), Some(ReplyCode::NOT_FOUND | ReplyCode::RESOURCE_LOCKED));
-        match (task.is_check || !is_own, is_absent) {
-            // A user may be allowed to use what it may not ask about.
-            (true, false) => self.on_accepted(item, on, None),
+        let is_declaration = is_own && !task.is_check;
+        if !is_absent && is_declaration {
             // It may be there with other arguments, which still serves.
-            (false, false) => {
-                task.note_refusal(cause, self.now);
-                task.refusals += 1;
-                task.is_check = true;
-            }
-            (true, true) if is_own => match &task.refusal {
-                Some(Refusal { cause: declare @ Error::ChannelClosed(_), .. }) => {
-                    let cause = declare.clone();
-                    self.put_off(&item, cause);
-                }
-                _ => {
-                    task.note_refusal(cause, self.now);
-                    task.is_check = false;
-                }
-            },
-            (_, true) => self.put_off(&item, cause),
+            task.note_refusal(cause, self.now);
+            task.refusals += 1;
+            task.is_check = true;
+        } else if !is_absent {
+            // A user may be allowed to use what it may not ask about.
+            self.on_accepted(item, on, None);
+        } else if is_declaration || !is_own {
+            self.put_off(&item, cause);
+        } else if let Some(Refusal { cause: declaration @ Error::ChannelClosed(_), .. }) =
+            &task.refusal
+        {
+            let cause = declaration.clone();
+            self.put_off(&item, cause);
+        } else {
+            // It has gone since it was declared.
+            task.note_refusal(cause, self.now);
+            task.is_check = false;
         }
     }
 
@@ -154,12 +173,16 @@ impl RecoveringClient {
         tag: &[u8],
         on: ChannelId,
         cause: &Error,
+        is_first: bool,
     ) {
         let Some(record) = self.records.get_mut(channel) else { return };
         record.is_restarting |= on == channel;
         if let Some(consumer) = record.consumers.get_mut(tag) {
-            let is_missing = cause.code() == Some(ReplyCode::NOT_FOUND);
-            consumer.prospect = if is_missing { Prospect::Missed } else { Prospect::Doubtful };
+            // A queue that has just gone is looked for, which makes a trial needless.
+            let has_just_gone = is_first && cause.code() == Some(ReplyCode::NOT_FOUND);
+            if on == channel && !has_just_gone {
+                consumer.prospect = Prospect::Doubtful;
+            }
             // Only a stream takes an offset, so that guess may be what was refused.
             consumer.is_idle_stream &= cause.code() != Some(ReplyCode::PRECONDITION_FAILED);
         }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use super::tasks::Item;
 use crate::client::Outcome;
 use crate::method::*;
+use crate::recovery::consumer::Prospect;
 use crate::recovery::inbound::confirmed;
 use crate::recovery::topology::Name;
 use crate::recovery::{ChannelSettings, Event, Phase, RecoveringClient};
@@ -57,17 +58,25 @@ impl RecoveringClient {
     /// Handles a channel's close if restoration caused it, and tells whether it did. Any other
     /// close is the end of an application's channel.
     pub(crate) fn on_own_close(&mut self, channel: ChannelId, reason: &CloseReason) -> bool {
-        self.restoration.has_news |= !self.restoration.tasks.is_empty();
         let Some(record) = self.records.get_mut(channel) else {
             return self.restoration.scratch.remove(&channel);
         };
         if !core::mem::take(&mut record.is_restarting) || record.is_closing {
             self.restoration.paused.remove(&channel);
+            self.plan_sweep();
             return false;
         }
         let live = record.consumers.iter().filter(|(_, consumer)| consumer.is_live);
         let fallen = Vec::from_iter(live.map(|(tag, _)| Item::Consumer(channel, tag.clone())));
         record.interrupt();
+        // One restart for each refusal would be quadratic.
+        if core::mem::replace(&mut record.has_restarted, true) {
+            let untried = record
+                .consumers
+                .values_mut()
+                .filter(|it| !it.was_cut_short && it.prospect == Prospect::Untried);
+            untried.for_each(|consumer| consumer.prospect = Prospect::Doubtful);
+        }
         for item in fallen {
             // An auto-delete queue may have gone with its consumer.
             self.check_ends(&item);
@@ -107,6 +116,7 @@ impl RecoveringClient {
     /// Lets the channels publish whose own requests are answered. All routing must be restored, or
     /// be waiting.
     pub(super) fn resume_publishing(&mut self) {
+        self.has_resumed |= !core::mem::take(&mut self.restoration.unbound).is_empty();
         for channel in self.restoration.paused.clone() {
             let is_stalled = self.restoration.stalled.keys().any(|it| it.channel() == channel);
             // Until the server has accepted the channel and its settings, the attempt may fail.
@@ -152,6 +162,7 @@ impl RecoveringClient {
             self.check_open()?;
         }
         let waits = self.restoration.paused.contains(&channel)
+            || self.restoration.unbound.contains(exchange)
             || self.restoration.why_exchange_waits(exchange).is_some();
         if waits { Err(Error::Recovering) } else { Ok(()) }
     }

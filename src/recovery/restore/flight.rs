@@ -21,8 +21,25 @@ const MAX_SCRATCH: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 impl RecoveringClient {
-    /// Sends every task that can go now. Tells whether it sent nothing, and may be called again.
-    pub(super) fn send_flight(&mut self) -> bool {
+    /// Sends every task that can go now, if anything has changed.
+    pub(super) fn send_flight(&mut self) {
+        while core::mem::take(&mut self.restoration.has_news) {
+            let sent = self.send_ready_tasks();
+            let restoration = &mut self.restoration;
+            // What found no room goes with the next flight.
+            restoration.has_news |= sent.is_err() || restoration.awaits_scratch;
+            restoration.failures = 0;
+            restoration.on_progress(self.now);
+            if sent.is_err() || restoration.awaits_scratch || !restoration.sent.is_empty() {
+                return;
+            } else if !restoration.has_news {
+                self.begin_waiting();
+            }
+        }
+    }
+
+    /// It fails only for lack of room.
+    fn send_ready_tasks(&mut self) -> Result<(), Error> {
         self.drop_unwanted();
         let is_ready =
             |item: &&Item| self.ends_of(item).all(|end| !self.restoration.tasks.contains_key(&end));
@@ -32,26 +49,14 @@ impl RecoveringClient {
 
         let only_binds = others.iter().all(|item| matches!(item, Item::Binding(_)));
         self.restoration.bindings_left = only_binds.then_some(others.len());
-        let is_short = self.restoration.history.is_short_of_channels;
-        let sent = if is_short && !others.is_empty() {
-            self.send_on_scratch(others)
-        } else {
-            self.reopen_channels();
-            self.send_on_scratch(others).and_then(|()| self.start_consumers(consumers))
-        };
-
-        let restoration = &mut self.restoration;
-        // What found no room goes with the next flight.
-        restoration.has_news |= sent.is_err();
-        restoration.awaits_scratch |= is_short && !restoration.scratch.is_empty();
-        restoration.has_news |= restoration.awaits_scratch;
-        restoration.refused = 0;
-        restoration.on_progress(self.now);
-        let is_empty = restoration.sent.is_empty() && !restoration.awaits_scratch && sent.is_ok();
-        if is_empty && !restoration.has_news {
-            self.rest();
+        if self.restoration.history.is_short_of_channels && !others.is_empty() {
+            let sent = self.send_on_scratch(others);
+            self.restoration.awaits_scratch |= !self.restoration.scratch.is_empty();
+            return sent;
         }
-        is_empty
+        self.reopen_channels();
+        self.send_on_scratch(others)?;
+        self.start_consumers(consumers)
     }
 
     fn drop_unwanted(&mut self) {
@@ -78,7 +83,10 @@ impl RecoveringClient {
     fn goes_live(&self, item: &Item) -> bool {
         let Item::Consumer(channel, tag) = item else { return false };
         let consumer = self.records.consumer(*channel, tag);
-        consumer.is_some_and(|it| it.prospect != Prospect::Doubtful || it.consume.queue == REPLY_TO)
+        consumer.is_some_and(|it| {
+            matches!(it.prospect, Prospect::Untried | Prospect::Proven)
+                || it.consume.queue == REPLY_TO
+        })
     }
 
     fn send_on_scratch(&mut self, mut items: Vec<Item>) -> Result<(), Error> {
@@ -93,9 +101,13 @@ impl RecoveringClient {
         };
         items.sort_by_cached_key(|item| (refusals(item), !is_unnamed(item)));
         let suspects = items.iter().filter(|item| refusals(item) > 0).count();
-        let width = suspects.max(SPREAD * self.restoration.refused).max(1).min(items.len());
+        let width = suspects.max(SPREAD * self.restoration.failures).max(1).min(items.len());
 
         let room = self.room_for_scratch();
+        // While every channel meets a refusal, sending all again each time would be quadratic.
+        if room > 0 && self.restoration.failures >= room {
+            items.truncate(SPREAD * room);
+        }
         let channels = Vec::from_iter((0..width.min(room)).map_while(|_| self.open_scratch()));
         if channels.is_empty() {
             return self.wait_for_scratch(items);
@@ -103,6 +115,12 @@ impl RecoveringClient {
         let mut sends = items.into_iter().zip(channels.iter().cycle()).enumerate();
         let sent = sends.try_for_each(|(index, (item, channel))| {
             let request = self.send_task(&item, *channel, index);
+            if let Ok(request) = request
+                && self.is_own(&item)
+                && !self.restoration.tasks[&item].is_check
+            {
+                self.restoration.making.insert(request, item.clone());
+            }
             self.on_sent(item, request)
         });
         for channel in channels {
@@ -241,7 +259,7 @@ impl RecoveringClient {
                 task.state = State::Due;
             }
         }
-        self.restoration.refused += channels.len();
+        self.restoration.failures += channels.len();
         self.restoration.awaits_scratch = false;
         self.restoration.has_news = true;
     }

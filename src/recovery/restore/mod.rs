@@ -10,6 +10,7 @@
 mod answers;
 mod channels;
 mod flight;
+mod leftovers;
 mod tasks;
 mod waiting;
 
@@ -18,10 +19,12 @@ use core::time::Duration;
 
 pub(super) use self::tasks::Item;
 use self::tasks::{Refusal, State, Task};
+use super::topology::Name;
 use super::{Event, Phase, RecoveringClient};
 use crate::{ChannelId, Error, Instant, RequestId, client};
 
-/// A task that has ended this many connections in a row is set aside, so that the rest can recover.
+/// A strike is a connection that the broker has closed over a task. With this many in a row, the task
+/// is set aside, so that the rest can recover.
 const MAX_STRIKES: u32 = 3;
 /// Each new try may end the connection again, so the pause before it grows fourfold between these.
 const FIRST_SUSPENSION: Duration = Duration::from_secs(10);
@@ -37,6 +40,8 @@ pub(super) struct Restoration {
     sent: BTreeMap<RequestId, Item>,
     /// Requests that the broker is slow to answer, and that no flight waits for.
     stalled: BTreeMap<RequestId, Item>,
+    /// The declarations and bindings in flight, which the application may undo before they take effect.
+    making: BTreeMap<RequestId, Item>,
     /// When to suspect the present flight of having stalled.
     stall_at: Option<Instant>,
     /// A channel whose opening shows that the link is not what holds the flight up.
@@ -45,15 +50,19 @@ pub(super) struct Restoration {
     /// The next flight also waits until the scratch channels have closed.
     awaits_scratch: bool,
     /// How many of the last flight's requests were refused or have stalled.
-    refused: usize,
+    failures: usize,
     /// If the flight's bindings are all that publishing waits for, how many are unanswered.
     bindings_left: Option<usize>,
     /// A flight may have something to send.
     has_news: bool,
+    /// When to look for tasks that the application has made needless.
+    sweep_at: Option<Instant>,
     retry_at: Option<Instant>,
     rounds: u32,
     /// The application's channels that take no publishes yet.
     paused: BTreeSet<ChannelId>,
+    /// Exchanges that have waited and are back, and take no publishes until their bindings are too.
+    unbound: BTreeSet<Name>,
     /// The question whether a queue whose consumer the broker has cancelled still exists.
     probe: Option<RequestId>,
     history: History,
@@ -79,13 +88,13 @@ impl Restoration {
     /// Whether a publish need ask no further.
     #[inline]
     pub(super) fn is_done(&self) -> bool {
-        self.tasks.is_empty() && self.paused.is_empty()
+        self.tasks.is_empty() && self.paused.is_empty() && self.unbound.is_empty()
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         // A retry is a flight, and so follows the present one.
         let is_idle = self.sent.is_empty() && !self.awaits_scratch;
-        if is_idle { self.retry_at } else { self.stall_at }
+        if is_idle { Instant::earliest(self.retry_at, self.sweep_at) } else { self.stall_at }
     }
 }
 
@@ -120,8 +129,8 @@ impl RecoveringClient {
     /// Does what the answers so far, and the time, allow.
     #[inline]
     pub(super) fn restore(&mut self) {
-        let Restoration { has_news, retry_at, .. } = self.restoration;
-        let has_work = has_news || retry_at.is_some() || !self.restoration.is_done();
+        let Restoration { has_news, retry_at, sweep_at, .. } = self.restoration;
+        let has_work = has_news || retry_at.or(sweep_at).is_some() || !self.restoration.is_done();
         if has_work || self.phase == Phase::Restoring {
             self.go_on_restoring();
         }
@@ -139,10 +148,11 @@ impl RecoveringClient {
         if !restoration.sent.is_empty() || restoration.awaits_scratch {
             self.watch_for_stall();
         } else {
+            restoration.has_news |= restoration.sweep_at.take_if(|at| *at <= self.now).is_some();
             if restoration.retry_at.take_if(|at| *at <= self.now).is_some() {
                 self.retry_waiting();
             }
-            while core::mem::take(&mut self.restoration.has_news) && self.send_flight() {}
+            self.send_flight();
         }
         let restoration = &self.restoration;
         let is_at_rest =

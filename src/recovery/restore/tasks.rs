@@ -72,8 +72,9 @@ impl RecoveringClient {
     /// Makes a task of everything on record.
     pub(super) fn list_tasks(&mut self) {
         for channel in self.records.ids() {
-            let record = self.records.get_mut(channel).into_iter();
-            record.flat_map(|it| it.consumers.values_mut()).for_each(|it| it.was_cut_short = false);
+            let Some(record) = self.records.get_mut(channel) else { continue };
+            record.has_restarted = false;
+            record.consumers.values_mut().for_each(|consumer| consumer.was_cut_short = false);
         }
         for item in self.recorded_items() {
             for end in self.ends_of(&item) {

@@ -1,13 +1,16 @@
 //! What waits to be restored: telling the application, trying again, and forgetting it.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use super::Restoration;
 use super::tasks::{Item, Refusal, State};
-use crate::recovery::consumer::Prospect;
 use crate::recovery::topology::{Name, Target};
 use crate::recovery::{Entity, Event, RecoveringClient};
 use crate::{ChannelId, Error, Instant};
+
+/// A sweep looks at every task, so one serves all that the application does in this time.
+const SWEEP_DELAY: Duration = Duration::from_millis(50);
 
 impl Restoration {
     pub(super) fn why_exchange_waits(&self, name: &[u8]) -> Option<&Error> {
@@ -19,15 +22,19 @@ impl Restoration {
 
 impl RecoveringClient {
     /// Nothing more can be sent for now, so every task that is left waits.
-    pub(super) fn rest(&mut self) {
+    pub(super) fn begin_waiting(&mut self) {
         let items = Vec::from_iter(self.restoration.tasks.keys().cloned());
-        let mut first_retry = None;
+        let (mut first_retry, mut first_expiry) = (None, None);
         for item in items {
             let Some(Refusal { cause, since }) = self.refusal_of(&item).cloned() else { continue };
-            if self.policy.lock_timeout.is_some_and(|patience| since + patience <= self.now) {
+            // A request that has stalled may yet succeed.
+            let is_idle = self.restoration.tasks[&item].state != State::Sent;
+            let expiry = self.policy.lock_timeout.filter(|_| is_idle).map(|limit| since + limit);
+            if expiry.is_some_and(|expiry| expiry <= self.now) {
                 self.give_up_on(&item, &cause);
                 continue;
             }
+            first_expiry = Instant::earliest(first_expiry, expiry);
             let (entity, is_own) = (self.entity_of(&item), self.is_own(&item));
             let Some(task) = self.restoration.tasks.get_mut(&item) else { continue };
             if let State::Waiting { not_before } = task.state {
@@ -37,6 +44,7 @@ impl RecoveringClient {
                 self.emit(Event::Waiting { entity, cause });
             }
         }
+        self.restoration.sweep_at = first_expiry;
         let Some(first_retry) = first_retry else {
             (self.restoration.retry_at, self.restoration.rounds) = (None, 0);
             return;
@@ -49,18 +57,15 @@ impl RecoveringClient {
     pub(super) fn retry_waiting(&mut self) {
         self.restoration.rounds = self.restoration.rounds.saturating_add(1);
         self.restoration.has_news = true;
+        let mut consumers = Vec::new();
         for (item, task) in &mut self.restoration.tasks {
             if matches!(task.state, State::Waiting { not_before } if not_before <= self.now) {
                 task.state = State::Due;
-                // Its queue has not turned out to be missing after all.
-                if let Item::Consumer(channel, tag) = item
-                    && let Some(consumer) = self.records.consumer_mut(*channel, tag)
-                    && consumer.prospect == Prospect::Missed
-                {
-                    consumer.prospect = Prospect::Doubtful;
-                }
+                consumers.extend(matches!(item, Item::Consumer(..)).then(|| item.clone()));
             }
         }
+        // Their queues' counts tell whether they need a trial.
+        consumers.iter().for_each(|consumer| self.check_ends(consumer));
     }
 
     /// The application has itself declared an exchange or a queue, which need then wait no longer.
@@ -69,13 +74,16 @@ impl RecoveringClient {
             self.restoration.tasks.get_mut(item).filter(|it| it.state != State::Sent)
         {
             task.state = State::Due;
+            self.restoration.has_news = true;
         }
-        self.on_undone();
     }
 
-    /// The application has deleted something, which may have been waiting.
-    pub(crate) fn on_undone(&mut self) {
-        self.restoration.has_news |= !self.restoration.tasks.is_empty();
+    /// The application has changed the record, and perhaps undone something that waits.
+    pub(crate) fn plan_sweep(&mut self) {
+        if !self.restoration.tasks.is_empty() {
+            let at = Some(self.now + SWEEP_DELAY);
+            self.restoration.sweep_at = Instant::earliest(self.restoration.sweep_at, at);
+        }
     }
 
     /// The refusal of something that the task needs, or else its own.
@@ -86,7 +94,9 @@ impl RecoveringClient {
     }
 
     fn give_up_on(&mut self, item: &Item, cause: &Error) {
-        let is_waiting = |item: &Item| self.restoration.tasks.contains_key(item);
+        let is_waiting = |item: &Item| {
+            self.restoration.tasks.get(item).is_some_and(|it| it.state != State::Sent)
+        };
         let dependants = Vec::from_iter(self.dependants_of(item).into_iter().filter(is_waiting));
         let items = Vec::from_iter([item.clone()].into_iter().chain(dependants));
         for item in &items {
@@ -97,10 +107,14 @@ impl RecoveringClient {
                 });
             }
         }
-        items.iter().for_each(|item| self.drop_item(item));
+        for item in &items {
+            self.drop_record(item);
+            self.restoration.tasks.remove(item);
+        }
+        self.has_resumed = true;
     }
 
-    fn drop_item(&mut self, item: &Item) {
+    fn drop_record(&mut self, item: &Item) {
         match item {
             Item::Exchange(name) => drop(self.topology.exchanges.remove(name)),
             Item::Queue(key) => self.topology.forget_queue(key),
@@ -111,7 +125,6 @@ impl RecoveringClient {
                 }
             }
         }
-        self.has_resumed |= self.restoration.tasks.remove(item).is_some();
     }
 
     /// What the broker has refused to restore for now, each with the latest refusal.
@@ -159,13 +172,10 @@ impl RecoveringClient {
         let dependants = items.first().map(|item| self.dependants_of(item)).into_iter().flatten();
         items.extend(dependants.filter(|item| matches!(item, Item::Binding(_))));
         items.retain(|item| self.is_own(item));
-        for item in &items {
-            // What still needs it goes on waiting, as for somebody else's.
-            let task = self.restoration.tasks.remove(item);
-            self.drop_item(item);
-            self.restoration.tasks.extend(task.map(|task| (item.clone(), task)));
-        }
-        self.on_undone();
+        // What still needs one of them goes on waiting, as for somebody else's.
+        items.iter().for_each(|item| self.drop_record(item));
+        self.restoration.making.retain(|_, item| !items.contains(item));
+        self.plan_sweep();
         !items.is_empty()
     }
 }

@@ -274,7 +274,13 @@ impl Tuning {
             consume.arguments.insert(PRIORITY, own.unwrap_or(0).saturating_add(1));
         }
         let restored = (self.resuming(&self.restored_arguments, cx.source), self.first);
-        let request = cx.client.consume_again(self.channel, consume, next.window, restored)?;
+        let request = cx.client.consume_again(
+            self.channel,
+            &self.current.tag,
+            consume,
+            next.window,
+            restored,
+        )?;
         if cx.source.is_stream() && self.narrowing == Narrowing::UnderWay {
             self.narrowing = Narrowing::None;
         }

@@ -1,5 +1,8 @@
 //! A server that does as a test says.
 
+use std::collections::BTreeSet;
+use std::sync::mpsc;
+
 use amqp_sansio::{Output, Server, ServerConfig};
 
 use super::*;
@@ -44,6 +47,17 @@ impl Script {
             }
             _ => false,
         });
+    }
+
+    /// Leaves the requests that `is_held` picks unanswered, with all behind them, and gives their ids.
+    pub fn hold(&mut self, is_held: fn(&Method<'_>) -> bool) -> mpsc::Receiver<RequestId> {
+        let ((sender, held), mut channels) = (mpsc::channel(), BTreeSet::new());
+        self.set_rule(move |_, event, _| {
+            let server::Event::Request { id, method } = event else { return false };
+            channels.extend(is_held(method).then_some(id.channel()));
+            channels.contains(&id.channel()) && sender.send(*id).is_ok()
+        });
+        held
     }
 
     fn note_secret(&mut self, event: &server::Event<'_>) {

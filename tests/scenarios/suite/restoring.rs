@@ -109,10 +109,12 @@ pub async fn a_subscriber_that_is_back_before_its_exchange_waits_for_it(target: 
     );
     assert_closed_by_broker(&consumer.wait_reason().unwrap(), 404, &name);
 
+    let (publisher, to) = (client.channel.clone(), name.clone());
+    let held = spawn(async move { outcome(ok!(publisher.publish(&to, "", "heard"))).await });
+    assert_idle(&mut consumer).await;
     let declare = ExchangeDeclare::new(&name, ExchangeKind::Fanout);
     ok!(owner.declare_exchange(declare.durable(false).auto_delete(true)));
-    all_restored(&mut client).await;
-    ok!(owner.publish(&name, "", "heard"));
+    held.await.unwrap();
     assert_eq!(take(&mut consumer).await, "heard");
 }
 
