@@ -317,7 +317,7 @@ impl Topology {
         self.each_binding_to(target, destination).cloned().collect()
     }
 
-    fn each_binding_to<'a>(
+    pub(super) fn each_binding_to<'a>(
         &'a self,
         target: Target,
         to: &'a Name,

@@ -172,6 +172,32 @@ fn an_exchange_that_is_back_takes_publishes_only_once_its_bindings_are() {
 }
 
 #[test]
+fn nothing_is_published_past_a_durable_queue_that_the_broker_refuses_to_make() {
+    let (mut world, channel) = start_with(Script::new(), Policy::new());
+    world.declare(channel, QueueDeclare::new("q"));
+    world.call(channel, QueueBind::new("q", "amq.direct", "k"));
+    world.peer.set_rule(|server, event, now| {
+        let server::Event::Request { id, method: Method::QueueDeclare(it) } = event else {
+            return false;
+        };
+        server.refuse(*id, ReplyCode(if it.passive { 404 } else { 403 }), "no", now).is_ok()
+    });
+    assert_eq!(waits(&world.bounce())[0], "403 queue 'q'");
+    let publish = |world: &mut World<Script>, to| {
+        world.client.publish(channel, &BasicPublish::new(to, "k"), "")
+    };
+    assert_eq!(publish(&mut world, "amq.direct"), Err(Error::Recovering));
+    assert_eq!(publish(&mut world, "amq.topic"), Ok(None));
+
+    let binds = world.peer.hold(|method| method.kind() == MethodKind::QueueBind);
+    world.pass(SECOND);
+    assert_eq!(publish(&mut world, "amq.direct"), Err(Error::Recovering));
+    world.peer.server.accept(binds.try_recv().unwrap()).unwrap();
+    world.settle();
+    assert_eq!(publish(&mut world, "amq.direct"), Ok(None));
+}
+
+#[test]
 fn a_retry_leaves_nothing_behind_that_the_application_deletes_meanwhile() {
     let (mut world, channel) = start();
     world.declare(channel, QueueDeclare::new("own").exclusive(true));

@@ -95,7 +95,12 @@ impl RecoveringClient {
             self.restoration.unbound.insert(name.clone());
             self.restoration.bindings_left = None;
         }
+        let was_absent = matches!(item, Item::Queue(key) if self.restoration.absent.remove(key));
         for dependant in self.dependants_of(item) {
+            if let (Item::Binding(binding), true) = (&dependant, was_absent) {
+                self.restoration.unbound.insert(binding.source.clone());
+                self.restoration.bindings_left = None;
+            }
             if let Item::Consumer(channel, tag) = &dependant
                 && let Some(consumer) = self.records.consumer_mut(*channel, tag)
             {
@@ -159,6 +164,7 @@ impl RecoveringClient {
             &task.refusal
         {
             let cause = declaration.clone();
+            self.restoration.absent.extend(self.topology.durable_key(&item));
             self.put_off(&item, cause);
         } else {
             // It has gone since it was declared.

@@ -139,8 +139,10 @@ impl RecoveringClient {
         let mut next = record.republished.last().map_or(0, |last| last + 1);
         while let Some((&number, copy)) = record.copies.range(next..).next() {
             next = number + 1;
-            // Sending it would close the channel, and keeping it would hold up all behind it.
-            if let Some(cause) = self.restoration.why_exchange_waits(&copy.exchange()) {
+            // Sending it would close the channel or lose it, and keeping it would hold up all behind it.
+            if let Some(cause) =
+                self.restoration.why_exchange_waits(&copy.exchange(), &self.topology)
+            {
                 let outcome = Outcome::Unknown(cause.clone());
                 self.events.push_back(confirmed(channel, number..=number, outcome));
                 record.copies.remove(&number);
@@ -163,7 +165,7 @@ impl RecoveringClient {
         }
         let waits = self.restoration.paused.contains(&channel)
             || self.restoration.unbound.contains(exchange)
-            || self.restoration.why_exchange_waits(exchange).is_some();
+            || self.restoration.why_exchange_waits(exchange, &self.topology).is_some();
         if waits { Err(Error::Recovering) } else { Ok(()) }
     }
 }

@@ -74,6 +74,9 @@ impl RecoveringClient {
             }
             if !self.is_wanted(&item) {
                 self.restoration.tasks.remove(&item);
+                if let Item::Queue(key) = &item {
+                    self.restoration.absent.remove(key);
+                }
                 self.has_resumed = true;
             }
         }

@@ -63,6 +63,8 @@ pub(super) struct Restoration {
     paused: BTreeSet<ChannelId>,
     /// Exchanges that have waited and are back, and take no publishes until their bindings are too.
     unbound: BTreeSet<Name>,
+    /// Durable queues that the broker refuses to make. What is routed to them would be confirmed and lost.
+    absent: BTreeSet<Name>,
     /// The question whether a queue whose consumer the broker has cancelled still exists.
     probe: Option<RequestId>,
     history: History,
@@ -109,7 +111,7 @@ impl RecoveringClient {
         self.restoration.paused.extend(&channels);
         self.list_tasks();
 
-        let Restoration { tasks, history, .. } = &mut self.restoration;
+        let Restoration { tasks, history, absent, .. } = &mut self.restoration;
         history.strikes.retain(|item, _| tasks.contains_key(item));
         for (item, (strikes, refusal)) in &history.strikes {
             if let (Some(extra), Some(task)) =
@@ -118,6 +120,7 @@ impl RecoveringClient {
                 let pause = FIRST_SUSPENSION.saturating_mul(4u32.saturating_pow(extra));
                 task.state = State::Waiting { not_before: self.now + pause.min(LAST_SUSPENSION) };
                 task.refusal = Some(refusal.clone());
+                absent.extend(self.topology.durable_key(item));
             }
         }
         if !history.is_short_of_channels {

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::Restoration;
 use crate::client::REPLY_TO;
-use crate::recovery::topology::{Binding, Name, Target};
+use crate::recovery::topology::{Binding, Name, Target, Topology};
 use crate::recovery::{Entity, RecoveringClient};
 use crate::{ChannelId, Error, Instant};
 
@@ -50,6 +50,15 @@ pub(super) struct Task {
 impl Item {
     pub(super) fn is_exchange_or_queue(&self) -> bool {
         matches!(self, Self::Exchange(_) | Self::Queue(_))
+    }
+}
+
+impl Topology {
+    /// The key of a queue of this client's that is meant to keep its messages.
+    pub(super) fn durable_key(&self, item: &Item) -> Option<Name> {
+        let Item::Queue(key) = item else { return None };
+        let declare = &self.queues.get(key)?.declare;
+        (declare.durable && !declare.exclusive).then(|| key.clone())
     }
 }
 

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::Restoration;
 use super::tasks::{Item, Refusal, State};
-use crate::recovery::topology::{Name, Target};
+use crate::recovery::topology::{Name, Target, Topology};
 use crate::recovery::{Entity, Event, RecoveringClient};
 use crate::{ChannelId, Error, Instant};
 
@@ -13,10 +13,16 @@ use crate::{ChannelId, Error, Instant};
 const SWEEP_DELAY: Duration = Duration::from_millis(50);
 
 impl Restoration {
-    pub(super) fn why_exchange_waits(&self, name: &[u8]) -> Option<&Error> {
-        let (Item::Exchange(_), _) = self.tasks.first_key_value()? else { return None };
-        let task = self.tasks.get(&Item::Exchange(name.to_vec().into()))?;
-        Some(&task.refusal.as_ref()?.cause)
+    /// The refusal of the exchange, or of a durable queue that it should route to.
+    pub(super) fn why_exchange_waits(&self, name: &[u8], topology: &Topology) -> Option<&Error> {
+        let cause = |item| Some(&self.tasks.get(&item)?.refusal.as_ref()?.cause);
+        let has_exchanges = matches!(self.tasks.first_key_value(), Some((Item::Exchange(_), _)));
+        let own = has_exchanges.then(|| cause(Item::Exchange(name.to_vec().into()))).flatten();
+        let is_bound =
+            |key: &&Name| topology.each_binding_to(Target::Queue, key).any(|it| it.source == *name);
+        own.or_else(|| {
+            self.absent.iter().filter(is_bound).find_map(|key| cause(Item::Queue(key.clone())))
+        })
     }
 }
 

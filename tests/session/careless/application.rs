@@ -107,7 +107,7 @@ impl Application {
                 check_cause(&cause);
                 self.progress += 1;
                 self.on_taken_back(None);
-                self.messages.on_loss(self.config.recovery.republish);
+                self.messages.on_loss(None, self.config.recovery.republish);
             }
             Notice::ChannelClosed { channel, reason } => {
                 self.on_taken_back(Some(channel));
@@ -117,7 +117,11 @@ impl Application {
                     self.messages.change(Some(channel), Fate::Unwarned, Fate::Excused);
                 }
             }
-            Notice::NotRestored { .. } => self.on_taken_back(None),
+            Notice::ChannelRestarted { channel, .. } => {
+                self.progress += 1;
+                self.on_taken_back(Some(channel));
+                self.messages.on_loss(Some(channel), self.config.recovery.republish);
+            }
             Notice::DeliveriesDropped { count, .. } => self.messages.dropped += count,
             Notice::Ended(reason) => {
                 if let Error::Client(cause) = reason {
@@ -125,7 +129,7 @@ impl Application {
                 }
                 self.has_ended = true;
                 self.on_taken_back(None);
-                self.messages.on_loss(false);
+                self.messages.on_loss(None, false);
             }
             _ => {}
         }

@@ -120,12 +120,15 @@ impl Messages {
         self.change(Some(channel), Fate::Returned, Fate::Unreported);
     }
 
-    pub fn on_loss(&mut self, republishes: bool) {
-        self.change(None, Fate::Returned, Fate::Unreported);
+    /// One channel has been cut off, or all have.
+    pub fn on_loss(&mut self, channel: Option<ChannelId>, republishes: bool) {
+        self.change(channel, Fate::Returned, Fate::Unreported);
         if !republishes {
-            self.change(None, Fate::Pending, Fate::Unreported);
+            self.change(channel, Fate::Pending, Fate::Unreported);
         }
-        for channel in std::mem::take(&mut self.at_risk) {
+        let (hit, spared) = self.at_risk.iter().partition(|it| channel.is_none_or(|id| id == **it));
+        self.at_risk = spared;
+        for channel in hit {
             *self.allowances.entry(channel).or_default() += 1;
         }
     }
