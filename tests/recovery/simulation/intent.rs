@@ -190,7 +190,7 @@ impl Intent {
     /// The broker does not list its exchanges, so those are read from a recovery's requests.
     pub fn check_exchanges_are_all_in(&self, sent: &[Method<'_>]) {
         let declared = sent.iter().filter_map(|method| match method {
-            Method::ExchangeDeclare(declare) => Some(declare.exchange.to_string()),
+            Method::ExchangeDeclare(it) if !it.passive => Some(it.exchange.to_string()),
             _ => None,
         });
         assert_eq!(BTreeSet::from_iter(declared), self.exchanges, "the exchanges differ");
