@@ -12,7 +12,7 @@ use std::time::Duration;
 use amqp_sansio_adapters::method::QueueDeclare;
 use amqp_sansio_adapters::{Channel, Content, Delivery, Options, Policy, Properties, Result};
 
-const ATTEMPTS: i64 = 3;
+const ATTEMPTS: u64 = 3;
 const PAUSE: Duration = Duration::from_millis(200);
 const TRACE: &str = "traceparent";
 
@@ -55,7 +55,7 @@ async fn handle(channel: &Channel, delivery: Delivery) -> Result<()> {
             let result = Content::new((2 * i64::from(number)).to_string()).properties(traced);
             channel.publish("", "work.done", result).await?.await?;
         }
-        None if failures(&delivery).unwrap_or(0) < ATTEMPTS - 1 => {
+        None if failures(&delivery) < ATTEMPTS - 1 => {
             return delivery.reject().map(drop);
         }
         None => channel.publish("", "work.parked", &delivery).await?.await?,
@@ -63,10 +63,8 @@ async fn handle(channel: &Channel, delivery: Delivery) -> Result<()> {
     delivery.ack().map(drop)
 }
 
-/// The broker counts in `x-death` how often each queue has dead-lettered a message.
-fn failures(delivery: &Delivery) -> Option<i64> {
-    let mut deaths = delivery.header("x-death")?.as_array()?.iter().filter_map(|d| d.as_table());
-    deaths.find(|death| death.get("queue") == Some("work".into()))?.get("count")?.as_i64()
+fn failures(delivery: &Delivery) -> u64 {
+    delivery.deaths().find(|death| death.queue == "work").map_or(0, |death| death.count)
 }
 
 #[cfg(test)]
@@ -109,7 +107,7 @@ mod tests {
         assert_eq!((done.body(), done.header(TRACE)), (&b"42"[..], Some("00-ab".into())));
         let parked = &broker.messages("work.parked").unwrap()[0];
         let (parked, _) = Delivery::fake(Default::default(), parked).unwrap();
-        assert_eq!(failures(&parked), Some(ATTEMPTS - 1));
+        assert_eq!(failures(&parked), ATTEMPTS - 1);
     }
 
     #[tokio::test]

@@ -88,8 +88,9 @@ pub use bytes::Bytes;
 
 pub use client::{Client, ClientConfig};
 pub use connection::{
-    ChannelId, ChannelMode, CloseReason, Command, Connection, Content, DeliveryTag, IntoProperties,
-    Limit, Limits, Message, Output, PublishId, RequestId, Role, Tuning, Verdict,
+    ChannelId, ChannelMode, CloseReason, Command, Connection, Content, Death, DeathReason,
+    DeliveryTag, IntoProperties, Limit, Limits, Message, Output, PublishId, RequestId, Role,
+    Tuning, Verdict,
 };
 pub use error::{Error, Fault, Stage, TransportError};
 pub use server::{Server, ServerConfig};

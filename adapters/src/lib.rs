@@ -67,11 +67,11 @@ pub use amqp_sansio::wire::{
     TableError, Values,
 };
 pub use amqp_sansio::{
-    Array, Bytes, ChannelId, ClientConfig, CloseReason, Command, Content, Decimal, DeliveryTag,
-    ExchangeKind, Fault, IntoProperties, Limit, Limits, Message, Method, MethodKind, Overflow,
-    Properties, PropertiesRef, PublishId, ReplyCode, RequestId, Secret, ServerConfig, Side, Stage,
-    StreamOffset, Table, TableRef, Text, TextRef, TlsParameters, ToField, Topology, TransportError,
-    Tuning, Uri, UriError, Value, Verdict, method,
+    Array, Bytes, ChannelId, ClientConfig, CloseReason, Command, Content, Death, DeathReason,
+    Decimal, DeliveryTag, ExchangeKind, Fault, IntoProperties, Limit, Limits, Message, Method,
+    MethodKind, Overflow, Properties, PropertiesRef, PublishId, ReplyCode, RequestId, Secret,
+    ServerConfig, Side, Stage, StreamOffset, Table, TableRef, Text, TextRef, TlsParameters,
+    ToField, Topology, TransportError, Tuning, Uri, UriError, Value, Verdict, method,
 };
 #[cfg(feature = "tls")]
 pub use rustls;

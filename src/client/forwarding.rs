@@ -1,11 +1,12 @@
 //! What is left of a delivery's properties when it is published again.
 
 use super::Delivery;
+use crate::connection::headers::{DELIVERY_COUNT, STREAM_OFFSET};
 use crate::wire::Property;
 use crate::{Content, Properties};
 
 /// The headers that the broker adds on the way, or would route by once more.
-const BROKERS_HEADERS: [&str; 4] = ["CC", "BCC", "x-delivery-count", "x-stream-offset"];
+const BROKERS_HEADERS: [&str; 4] = ["CC", "BCC", DELIVERY_COUNT, STREAM_OFFSET];
 
 /// The message as it is passed on, without what the broker added or would act on again: `user_id`,
 /// `expiration`, and the headers `CC`, `BCC`, `x-delivery-count` and `x-stream-offset`. `x-death` stays,

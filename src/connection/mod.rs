@@ -8,6 +8,7 @@ mod consumers;
 mod content;
 mod framer;
 mod gaps;
+pub(crate) mod headers;
 mod ids;
 pub(crate) mod ledger;
 mod limits;
@@ -30,6 +31,7 @@ use core::time::Duration;
 
 pub use command::Command;
 pub use content::{Content, IntoProperties};
+pub use headers::{Death, DeathReason};
 pub use ids::{ChannelId, DeliveryTag, PublishId, RequestId};
 pub use ledger::ChannelMode;
 pub use limits::{Limit, Limits};

@@ -1,8 +1,9 @@
 //! The client's commands, with what recovery must note of each.
 
 use super::record::{Asked, Pending, Record, is_recorded, means_last_queue, queue_name};
-use super::{ChannelSettings, Phase, RecoveringClient, STREAM_OFFSET};
+use super::{ChannelSettings, Phase, RecoveringClient};
 use crate::client::Delivery;
+use crate::connection::headers::STREAM_OFFSET;
 use crate::method::*;
 use crate::{
     ChannelId, ChannelMode, CloseReason, Content, DeliveryTag, Error, Fault, Message, PublishId,

@@ -3,11 +3,9 @@
 use alloc::format;
 use core::time::Duration;
 
-use crate::client::Delivery;
+use crate::connection::headers::STREAM_OFFSET;
 use crate::method::BasicConsume;
 use crate::{Instant, Table};
-
-pub(crate) const STREAM_OFFSET: &str = "x-stream-offset";
 
 /// The broker counts an interval back from when it gets to the consume, which may be this much later.
 const RESUME_MARGIN: Duration = Duration::from_secs(10);
@@ -34,7 +32,7 @@ pub(super) struct Consumer {
     /// Nothing has been delivered, and the queue's counts fit a stream.
     pub(super) is_idle_stream: bool,
     /// It counts only on a stream: other queues pass the header on like any.
-    pub(super) last_offset: Option<i64>,
+    pub(super) last_offset: Option<u64>,
     /// No later than when it first started. `None` if the application has chosen where it goes on.
     pub(super) started: Option<Instant>,
     /// The consumer exists on the present connection.
@@ -44,12 +42,8 @@ pub(super) struct Consumer {
     pub(super) prospect: Prospect,
 }
 
-pub(super) fn offset_of(delivery: &Delivery<'_>) -> Option<i64> {
-    delivery.header(STREAM_OFFSET)?.as_i64()
-}
-
 impl Consumer {
-    pub(super) fn note_offset(&mut self, offset: Option<i64>) {
+    pub(super) fn note_offset(&mut self, offset: Option<u64>) {
         self.is_stream |= core::mem::take(&mut self.is_idle_stream) && offset.is_some();
         self.last_offset = offset.or(self.last_offset);
     }
@@ -63,7 +57,7 @@ impl Consumer {
         now: Instant,
     ) {
         if let Some(offset) = self.last_offset.filter(|_| self.is_stream) {
-            arguments.insert(STREAM_OFFSET, offset.saturating_add(1));
+            arguments.insert(STREAM_OFFSET, offset + 1);
         } else if let Some(started) = self.started
             && (self.is_stream || self.is_idle_stream)
             && has_intervals

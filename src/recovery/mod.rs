@@ -37,7 +37,6 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-pub(crate) use consumer::STREAM_OFFSET;
 pub use event::{Credentials, Entity, Event};
 pub use policy::Policy;
 pub use record::ChannelSettings;

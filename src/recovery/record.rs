@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
-use super::consumer::{Consumer, offset_of};
+use super::consumer::Consumer;
 use super::topology::{Binding, Name, Target, Topology};
 use crate::client::Delivery;
 use crate::method::*;
@@ -58,7 +58,7 @@ pub(super) struct Record {
     pub(super) has_streams: bool,
     pub(super) pending: VecDeque<Pending>,
     /// By tag, the last offset of each stream whose deliveries have come ahead of its consume-ok.
-    early_offsets: BTreeMap<Name, i64>,
+    early_offsets: BTreeMap<Name, u64>,
     /// The key of the queue that an empty name means.
     pub(super) last_queue: Name,
     /// The channel's newest request. Ids go on from it after a reopening, so none is used twice.
@@ -145,8 +145,8 @@ impl Record {
     pub(super) fn note_offset(&mut self, delivery: &Delivery<'_>) {
         let tag = delivery.consumer_tag();
         if let Some(consumer) = self.consumers.get_mut(&tag[..]) {
-            consumer.note_offset(offset_of(delivery));
-        } else if let Some(offset) = offset_of(delivery)
+            consumer.note_offset(delivery.stream_offset());
+        } else if let Some(offset) = delivery.stream_offset()
             // Only so many consumes can be unanswered, whatever tags the peer makes up.
             && (self.early_offsets.len() < self.pending.len() || self.early_offsets.contains_key(&tag[..]))
         {
@@ -154,7 +154,7 @@ impl Record {
         }
     }
 
-    fn take_early_offset(&mut self, tag: &[u8]) -> Option<i64> {
+    fn take_early_offset(&mut self, tag: &[u8]) -> Option<u64> {
         let offset = self.early_offsets.remove(tag);
         if self.pending.is_empty() {
             self.early_offsets.clear();

@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use crate::connection::headers::STREAM_OFFSET;
 use crate::method::*;
 use crate::{ChannelId, Instant, Table, TableRef, Text};
 
@@ -252,7 +253,7 @@ impl Topology {
     pub(super) fn is_stream(&self, consume: &BasicConsume<'_>) -> bool {
         let queue = self.queues.get(&self.key_of(&consume.queue));
         let kind = queue.and_then(|queue| queue.declare.arguments.get("x-queue-type")?.as_str());
-        kind == Some("stream") || consume.arguments.get(super::STREAM_OFFSET).is_some()
+        kind == Some("stream") || consume.arguments.get(STREAM_OFFSET).is_some()
     }
 
     fn is_auto_delete(&self, target: Target, name: &Name) -> bool {

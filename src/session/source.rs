@@ -2,7 +2,7 @@
 
 use super::census::Census;
 use crate::client::Delivery;
-use crate::recovery::{RecoveringClient, STREAM_OFFSET};
+use crate::recovery::RecoveringClient;
 use crate::{DeliveryTag, Verdict};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(super) enum Source {
 
 impl Source {
     pub(super) fn guess(delivery: &Delivery<'_>) -> Self {
-        if delivery.header(STREAM_OFFSET).is_some() { Self::Doubtful } else { Self::Queue }
+        if delivery.stream_offset().is_some() { Self::Doubtful } else { Self::Queue }
     }
 
     /// RabbitMQ counts no consumers on a stream, and any other queue has at least the one that asks.

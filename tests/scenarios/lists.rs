@@ -32,6 +32,7 @@ macro_rules! portable_scenarios {
             }
             queue_types {
                 a_quorum_queue_dead_letters_at_its_delivery_limit,
+                a_message_tells_its_deaths_with_the_latest_first,
                 a_dropped_quorum_consumer_requeues_what_it_never_gave_out,
             }
             publishing {

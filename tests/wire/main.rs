@@ -9,6 +9,7 @@ mod builders;
 mod captures;
 mod editing;
 mod frames;
+mod headers;
 mod properties;
 mod replay;
 mod tables;

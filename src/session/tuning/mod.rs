@@ -19,8 +19,9 @@ use super::inbox::Inbox;
 use super::source::Source;
 use super::{ConsumerId, Notice};
 use crate::client::Delivery;
+use crate::connection::headers::STREAM_OFFSET;
 use crate::method::BasicConsume;
-use crate::recovery::{RecoveringClient, STREAM_OFFSET};
+use crate::recovery::RecoveringClient;
 use crate::{ChannelId, ChannelMode, DeliveryTag, Instant, RequestId, Table, Text, Verdict};
 
 pub(super) const SINGLE_ACTIVE: &str = "x-single-active-consumer";
@@ -97,7 +98,7 @@ pub(super) struct Tuning {
     spares_returned: bool,
     /// Deliveries that are to be given back. Only their tags are kept.
     unseen: Vec<DeliveryTag>,
-    next_offset: Option<i64>,
+    next_offset: Option<u64>,
     /// After a step has failed, when to try it again.
     retry_at: Option<Instant>,
     is_stopped: bool,
@@ -105,10 +106,6 @@ pub(super) struct Tuning {
     is_fixed: bool,
     /// The requests that it has made, for its owner to bring it the answers.
     pub(super) requests: Vec<RequestId>,
-}
-
-fn offset_of(delivery: &Delivery<'_>) -> Option<i64> {
-    delivery.header(STREAM_OFFSET)?.as_i64()
 }
 
 impl Subscription {
@@ -232,7 +229,7 @@ impl Tuning {
         } else {
             self.rule.on_delivery(delivery);
             if cx.source != Source::Queue {
-                self.next_offset = offset_of(delivery).map(|offset| offset.saturating_add(1));
+                self.next_offset = delivery.stream_offset().map(|offset| offset + 1);
             }
         }
         is_wanted
@@ -297,7 +294,8 @@ impl Tuning {
             return;
         }
         if cx.source.is_stream() {
-            self.next_offset = cx.inbox.iter().next().and_then(offset_of).or(self.next_offset);
+            self.next_offset =
+                cx.inbox.iter().next().and_then(|it| it.stream_offset()).or(self.next_offset);
         }
         let outstanding = self.count_held(cx.client).in_all;
         self.rule.on_narrowed(outstanding.saturating_sub(cx.inbox.len()), cx.inbox);

@@ -47,8 +47,7 @@ pub(super) struct Rule {
 
 /// Whether a quorum queue has taken the message back more than once.
 pub(crate) fn has_bounced(delivery: &Delivery<'_>) -> bool {
-    let count = || delivery.header("x-delivery-count")?.as_i64();
-    delivery.redelivered && count().is_some_and(|count| count > 1)
+    delivery.redelivered && delivery.delivery_count().is_some_and(|count| count > 1)
 }
 
 impl Rule {

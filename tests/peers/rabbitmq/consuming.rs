@@ -190,4 +190,6 @@ fn a_rejected_message_is_dead_lettered_with_a_readable_history() {
     let death = deaths.iter().next().and_then(Value::as_table).unwrap();
     assert_eq!(death.get("reason").and_then(Value::as_str), Some("rejected"));
     assert_eq!(death.get("count").and_then(Value::as_int), Some(1u32));
+    let time = letter.deaths().next().unwrap().time;
+    assert!(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(time) < 600, "{time}");
 }

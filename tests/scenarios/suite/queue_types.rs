@@ -1,6 +1,6 @@
 //! RabbitMQ's quorum queues and streams.
 
-use amqp_sansio_adapters::StreamOffset;
+use amqp_sansio_adapters::{DeathReason, StreamOffset};
 
 use super::*;
 
@@ -12,12 +12,47 @@ pub async fn a_quorum_queue_dead_letters_at_its_delivery_limit(target: Target) {
         .declare_queue(durable_queue().quorum().delivery_limit(2).dead_letter_exchange(&exchange)));
     fill(&channel, &queue, ["poison"]).await;
     let mut consumer = ok!(channel.consume(&queue));
-    for _ in 0..3 {
-        receive(&mut consumer).await.requeue().unwrap();
+    for count in [None, Some(1), Some(2)] {
+        let delivery = receive(&mut consumer).await;
+        assert_eq!(delivery.delivery_count(), count);
+        delivery.requeue().unwrap();
     }
     let poison = receive(&mut dead).await;
     assert_eq!(poison.header("x-first-death-reason").unwrap().as_str(), Some("delivery_limit"));
+    assert_eq!(poison.deaths().next().unwrap().reason, DeathReason::DeliveryLimit);
     ok!(channel.delete_queue(&queue));
+}
+
+pub async fn a_message_tells_its_deaths_with_the_latest_first(target: Target) {
+    let (_, channel, _) = start(&target).await;
+    let (work, pause) = (unique("work"), unique("pause"));
+    let via = |from, to| {
+        QueueDeclare::new(from).exclusive(true).dead_letter_exchange("").dead_letter_routing_key(to)
+    };
+    ok!(channel.declare_queue(via(&pause, &work).message_ttl(Duration::from_millis(1))));
+    ok!(channel.declare_queue(via(&work, &pause)));
+    let full = unique("full");
+    ok!(channel.declare_queue(via(&full, &work).max_length(0)));
+    ok!(channel.bind_queue(&full, "amq.direct", &full));
+    ok!(channel.publish("amq.direct", &full, "job"));
+
+    let mut consumer = ok!(channel.consume(&work));
+    for _ in 0..2 {
+        receive(&mut consumer).await.reject().unwrap();
+    }
+    let delivery = receive(&mut consumer).await;
+    let deaths = Vec::from_iter(delivery.deaths());
+    assert_eq!(
+        Vec::from_iter(deaths.iter().map(|it| (it.queue.to_string(), it.reason, it.count))),
+        [
+            (pause, DeathReason::Expired, 2),
+            (work, DeathReason::Rejected, 2),
+            (full.clone(), DeathReason::MaxLength, 1)
+        ]
+    );
+    assert_eq!(deaths[2].exchange, "amq.direct");
+    assert_eq!(Vec::from_iter(deaths[2].routing_keys()), [full.as_str()]);
+    assert_eq!((delivery.delivery_count(), delivery.stream_offset()), (None, None));
 }
 
 pub async fn a_dropped_quorum_consumer_requeues_what_it_never_gave_out(target: Target) {
@@ -68,7 +103,7 @@ pub async fn a_stream_is_read_from_the_chosen_offset(target: Target) {
         for offset in *first..=11 {
             let delivery = receive(consumer).await;
             assert_eq!(delivery.display_body(), offset.to_string(), "from {start:?}");
-            assert_eq!(delivery.header("x-stream-offset").unwrap().as_i64(), Some(offset));
+            assert_eq!(delivery.stream_offset(), Some(offset));
             delivery.ack().unwrap();
         }
     }
