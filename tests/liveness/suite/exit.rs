@@ -13,10 +13,10 @@ scenarios! {
     an_exit_tells_of_a_message_that_reached_no_queue: misroutes_one(), expect_a_warning;
     a_log_writer_may_exit_the_process: exits_in_a_writer(), expect_one_message;
 
-    stalled_connections_share_one_timeout_at_an_exit: publishes_on(3, Exit), stall_all;
-    stalled_connections_share_one_timeout_at_a_return: publishes_on(3, Return), stall_all;
+    stalled_connections_share_one_timeout_at_an_exit: publishes_on(5, Exit), stall_all;
+    stalled_connections_share_one_timeout_at_a_return: publishes_on(5, Return), stall_all;
     stalled_connections_share_one_timeout_when_handles_are_held:
-        publishes_on(3, ReturnHoldingHandles), stall_all;
+        publishes_on(5, ReturnHoldingHandles), stall_all;
     a_healthy_connection_among_stalled_ones_loses_nothing_at_an_exit:
         publishes_on(5, Exit), stall_all_but_one;
     a_healthy_connection_among_stalled_ones_loses_nothing_at_a_return:
@@ -194,12 +194,13 @@ async fn publishes_on(connections: usize, leave: Leave) {
 
 fn stall_all(launcher: Launcher) {
     let peer = Peer::start();
-    let finished = run(launcher, &[&peer; 3], || peer.set(|peer| peer.is_stalled = true));
+    let finished = run(launcher, &[&peer; 5], || peer.set(|peer| peer.is_stalled = true));
     assert!(finished.took >= CLOSE_TIMEOUT, "the messages had only {:?}", finished.took);
     let told = finished.output.matches("amqp-sansio: connection ended").count();
-    assert_eq!(told, 3, "{}", finished.output);
-    // One after another they would take three. Dropping a runtime can add a second to the one.
-    assert_within(CLOSE_TIMEOUT * 5 / 2, &finished);
+    assert_eq!(told, 5, "{}", finished.output);
+    // One after another they would take five. The one is stretched to over two if the stalled
+    // peer's kernel takes a few more bytes after the close has begun, as a slow link would.
+    assert_within(CLOSE_TIMEOUT * 4, &finished);
 }
 
 /// The healthy one is in the middle, so that it is neither first nor last in any order.
