@@ -68,8 +68,9 @@ impl<'a> Death<'a> {
 }
 
 impl Message<'_> {
-    /// Where and why it has been dead-lettered, the latest first, from the header `x-death`. A publisher
-    /// can set that header too; an entry with no queue, reason or count is not a death.
+    /// Where and why it has been dead-lettered, from the header `x-death`. The latest comes first;
+    /// RabbitMQ 3 keeps the others in no order. A publisher can set that header too; an entry with no
+    /// queue, reason or count is not a death.
     ///
     /// ```
     /// use amqp_sansio::{DeathReason, Message};

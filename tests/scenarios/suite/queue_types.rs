@@ -41,7 +41,9 @@ pub async fn a_message_tells_its_deaths_with_the_latest_first(target: Target) {
         receive(&mut consumer).await.reject().unwrap();
     }
     let delivery = receive(&mut consumer).await;
-    let deaths = Vec::from_iter(delivery.deaths());
+    let mut deaths = Vec::from_iter(delivery.deaths());
+    // RabbitMQ 3 keeps the older ones in no order.
+    deaths[1..].sort_by_key(|death| death.reason == DeathReason::MaxLength);
     assert_eq!(
         Vec::from_iter(deaths.iter().map(|it| (it.queue.to_string(), it.reason, it.count))),
         [
